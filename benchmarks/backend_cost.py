@@ -20,17 +20,24 @@ import workloads  # isort: skip
 import keras
 
 import tfnan
+from tfnan.monitor import patches
+from tfnan.trainers.keras.hooks import Hooks
 
 BACKEND = keras.backend.backend()
 framework = importlib.import_module(BACKEND)
 OWN_CHECK = "jax_debug_nans" if BACKEND == "jax" else "detect_anomaly"
-VARIANTS = ("plain", "plain again", "guarded", OWN_CHECK)
+VARIANTS = ("plain", "plain again", "guarded", "own cost", OWN_CHECK)
 
 
 def own_check(name):
     if name != OWN_CHECK:
         return contextlib.nullcontext()
     return framework.debug_nans(True) if BACKEND == "jax" else framework.autograd.detect_anomaly()
+
+
+def without_skipped_hooks():
+    """Takes from the guard what it saves by skipping a hook that no callback has."""
+    return patches.wrapped(Hooks, "skip_unless_heard", lambda *_: None)
 
 
 def wait_for_device(model=None):
@@ -68,11 +75,12 @@ class Turns(keras.callbacks.Callback):
 def of_keras(build, make_data, rows, steps, rounds, name):
     keras.utils.set_random_seed(0)
     model, turns = build(), Turns(name, steps)
-    callbacks = [turns, tfnan.NanGuard()] if name == "guarded" else [turns]
+    callbacks = [turns, tfnan.NanGuard()] if name in ("guarded", "own cost") else [turns]
     options = {"batch_size": rows, "verbose": 0, "callbacks": callbacks}
     data = make_data(rows * steps * (rounds + 5))
-    threading.Thread(target=model.fit, args=data, kwargs=options, daemon=True).start()
-    turns.paused.acquire()
+    with without_skipped_hooks() if name == "own cost" else contextlib.nullcontext():
+        threading.Thread(target=model.fit, args=data, kwargs=options, daemon=True).start()
+        turns.paused.acquire()
     return turns
 
 
@@ -123,13 +131,14 @@ WORKLOADS = {
 def measure(workload):
     start, *sizes = WORKLOADS[workload]
     steps, rounds = sizes[-2:]
-    turns, seconds = {name: start(*sizes, name) for name in VARIANTS}, dict.fromkeys(VARIANTS, 0.0)
+    variants = [name for name in VARIANTS if name != "own cost" or not workload.startswith("loop")]
+    turns, seconds = {name: start(*sizes, name) for name in variants}, dict.fromkeys(variants, 0.0)
     for number in range(rounds + 2):
-        for name in random.sample(VARIANTS, len(VARIANTS)):
+        for name in random.sample(variants, len(variants)):
             taken = turns[name]()
             seconds[name] += taken if number >= 2 else 0.0
     plain = (seconds["plain"] + seconds["plain again"]) / 2
-    ratios = ", ".join(f"{name} {seconds[name] / plain:.3f}" for name in VARIANTS)
+    ratios = ", ".join(f"{name} {seconds[name] / plain:.3f}" for name in variants)
     print(f"{BACKEND} {workload} ({plain / (rounds * steps) * 1000:.2f} ms a step): {ratios}", flush=True)
 
 

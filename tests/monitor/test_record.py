@@ -28,6 +28,24 @@ def test_over_budget_it_keeps_fewer_batches_then_fewer_snapshots(budget, held):
     assert held_after(500, budget) == held
 
 
+@pytest.mark.parametrize(
+    "chosen, step_seconds, steps_before, batch_size, interval",
+    [
+        (None, 0.001, 10_000, 10, 400),
+        (None, 0.01, 10_000, 10, 100),
+        (None, 0.1, 10_000, 10, 50),
+        (None, 0.001, 300, 10, 100),
+        (None, 0.001, 10_000, 400_000, 80),
+        (20, 0.001, 10_000, 10, 20),
+    ],
+)
+def test_snapshots_grow_rare_only_beside_quick_steps(chosen, step_seconds, steps_before, batch_size, interval):
+    record = Record(chosen, 1e9)
+    record.batch_size = batch_size
+    record.pace_quick_steps(step_seconds, steps_before)
+    assert record.interval == interval
+
+
 def test_history_is_bounded_and_keeps_its_start_and_end():
     series = Series(100)
     for step in range(100_000):

@@ -1,5 +1,7 @@
 """The least that a back end must supply: a linear regression in numpy, with no tracer."""
 
+import contextlib
+
 import numpy as np
 
 from tfnan.checks.state import Role
@@ -41,6 +43,33 @@ class ToyRun(Run):
         return features[0]
 
 
+class QueuedRun(ToyRun):
+    """It notices when other code has replaced its weights, so the driver may queue its steps."""
+
+    can_queue = True
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.left, self.turns = self.weights, 0
+
+    def write(self, state):
+        super().write(state)
+        self.left = self.weights
+
+    def step(self, *args, **kwargs):
+        result = super().step(*args, **kwargs)
+        self.left, self.is_suspect = self.weights, not result.finite
+        return result
+
+    def is_untouched(self):
+        return self.weights is self.left
+
+    @contextlib.contextmanager
+    def own_turn(self):
+        edited, self.left, self.turns = () if self.is_untouched() else (0,), self.weights, self.turns + 1
+        yield edited
+
+
 def batches(count=30):
     xs = np.random.RandomState(0).normal(size=(count, 8, 3))
     return [{"x": x, "y": np.exp(x.sum(1))} for x in xs]
@@ -51,7 +80,7 @@ def driver_for(run, **options):
     return Driver(LocalMonitor(run, Setup(chosen, Reporter(chosen, [], []))))
 
 
-def train(run, data, **options):
+def train(run, data, between=lambda step: None, **options):
     """The reports of a guarded run."""
     driver = driver_for(run, **options)
 
@@ -61,5 +90,6 @@ def train(run, data, **options):
 
     for step, batch in enumerate(data):
         driver.step([(Position(step), batch)], lambda batch=batch: take(batch), lambda batch=batch: run.step(batch))
+        between(step)
     driver.finish()
     return driver.reporter.reports

@@ -157,6 +157,8 @@ class Run(abc.ABC):
     cannot_replay: Optional[str] = None  # why steps cannot be taken again; the guard then only detects
     frozen: Collection[int] = ()  # variables that no step changes; `read()` leaves them out unless asked
     on_accelerator = False
+    can_queue = False  # its steps may be taken outside `own_turn`, while `is_untouched()`
+    is_suspect = False  # the latest real step is known, without waiting for a device, to need a look at once
     data: Optional[Data] = None
     tracer: Optional[Tracer] = None
     advice = Advice()
@@ -203,6 +205,10 @@ class Run(abc.ABC):
     def own_turn(self) -> ContextManager[Sequence[int]]:
         """Around all that the guard does. It gives the variables that other code has assigned since the last turn."""
         return contextlib.nullcontext(())
+
+    def is_untouched(self) -> bool:
+        """A quick look at whether `own_turn` would give no variables. A run that `can_queue` needs it."""
+        return False
 
     def diagnosing(self) -> ContextManager[None]:
         """Around replays and traces, which the user's own instruments should not see."""

@@ -4,14 +4,14 @@ import contextlib
 import enum
 import threading
 import weakref
-from typing import Any, Callable, Iterable, Iterator, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from tfnan.diagnosis import replay
 from tfnan.diagnosis.context import Entry
 from tfnan.diagnosis.run import Results, Run, StepFailed
 from tfnan.monitor import patches
 from tfnan.monitor.error import DivergenceError
-from tfnan.monitor.monitor import Monitor, Steps
+from tfnan.monitor.monitor import Monitor, Queue, Steps
 from tfnan.monitor.reporter import log
 
 Take = Callable[[], Tuple[Any, Results]]  # takes the real steps, and gives what they return; it may raise StepFailed
@@ -23,6 +23,9 @@ class Outcome(enum.Enum):
     TAKEN, UNDONE, STOPPED = range(3)
 
 
+TAKEN = Outcome.TAKEN  # for each step, since looking a member up runs Python code
+
+
 class Step(NamedTuple):
     outcome: Outcome
     outputs: Any = None  # of a step that ran to its end, even if it was undone
@@ -32,15 +35,40 @@ class Driver:
     """Raises DivergenceError and the step's own errors. A fault inside tfnan turns the guard off, with a warning.
 
     `unguarded` takes the same steps as `take` does, with nothing of the guard.
+
+    A step drives the guard's code out of the CPU's caches, where it runs several times slower. So while the monitor has
+    room, steps are only queued, and it gets them all at its next turn.
     """
 
     def __init__(self, monitor: Monitor) -> None:
         self.run, self.status, self.reporter = monitor.run, monitor.status, monitor.setup.reporter
         self._monitor, self._lock = monitor, threading.RLock()
         self._thread, self._is_busy = threading.get_ident(), False
+        self._queue: Queue = []
+        self._last_queued: List[Entry] = []
+        self._room = 0
         weakref.finalize(self, _abort_at_exit, weakref.ref(self))
 
     def step(self, steps: Steps, take: Take, unguarded: Callable[[], Any]) -> Step:
+        with self._lock:
+            room = self._room - len(steps)
+            is_queued = room >= 0 and self.run.is_untouched()
+            if is_queued:
+                self._room, self._is_busy, self._thread = 0, True, threading.get_ident()
+                try:
+                    outputs, results = take()
+                    if not self.run.is_suspect:
+                        self._queue.append((steps, results))
+                        self._room = room
+                        return Step(TAKEN, outputs)
+                    take = lambda: (outputs, results)  # noqa: E731
+                except BaseException as error:
+                    take = _raising(error)
+                finally:
+                    self._is_busy = False
+                self._queue.append((steps, None))
+        if is_queued:
+            return self._turn(lambda: self._take(self._last_queued, take))
         return self._turn(self._step, steps, take, unguarded)
 
     def validate(self, run: Run, steps: Steps, take: Take) -> Step:
@@ -88,19 +116,26 @@ class Driver:
             yield
 
     def _end(self) -> None:
-        self.status.off = True
+        self.status.off, self._room = True, 0
+        self._queue, self._last_queued = [], []
         self._monitor.release()
 
     def _turn(self, act: Callable[..., Any], *args: Any) -> Any:
         """The user's `on_report` is called once the turn is over, so that it may save from any thread."""
         self.reporter.holds += 1
         try:
-            with self._lock, self.run.own_turn() as edited:
-                was_busy, self._is_busy, self._thread = self._is_busy, True, threading.get_ident()
+            with self._lock, contextlib.nullcontext(()) if self._is_busy else self.run.own_turn() as edited:
+                was_busy, self._is_busy, self._thread, self._room = self._is_busy, True, threading.get_ident(), 0
                 try:
+                    if self._queue:
+                        queue, self._queue = self._queue, []
+                        self._last_queued = self._tell(self._monitor.queued, queue)
                     if edited:
                         self._tell(self._monitor.edited, edited)
-                    return act(*args)
+                    done = act(*args)
+                    if self.run.can_queue and not was_busy:
+                        self._room = self._tell(self._monitor.room) or 0
+                    return done
                 finally:
                     self._is_busy = was_busy
         except DivergenceError as error:
@@ -112,13 +147,15 @@ class Driver:
             self.reporter.deliver()
 
     def _step(self, steps: Steps, take: Take, unguarded: Callable[[], Any]) -> Step:
-        monitor, status = self._monitor, self.status
-        entries = self._tell(monitor.before, steps)
+        entries, status = self._tell(self._monitor.before, steps), self.status
         if status.off:
             return Step(Outcome.STOPPED) if status.stopped else Step(Outcome.TAKEN, unguarded())
         if not entries:
             return Step(Outcome.UNDONE)
-        rewinds = status.rewinds
+        return self._take(entries, take)
+
+    def _take(self, entries: Sequence[Entry], take: Take) -> Step:
+        monitor, rewinds = self._monitor, self.status.rewinds
         try:
             outputs, results = take()
         except StepFailed as error:
@@ -173,21 +210,16 @@ class Driver:
             return None
 
 
-def save_checks(ways: Iterable[Tuple[Any, str]], current: Callable[[], Optional[Driver]]) -> patches.Patches:
-    """Within the result, these functions save only what the `current` driver has found sound."""
+def checking_saves(ways: Iterable[Tuple[Any, str]], current: Callable[[], Optional[Driver]]) -> contextlib.ExitStack:
+    """From now until the result is closed, these functions save only what the `current` driver has found sound."""
 
     def checked(save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         driver = current()
         with driver.saving() if driver else contextlib.nullcontext():
             return save(*args, **kwargs)
 
-    return patches.Patches(ways, checked)
-
-
-def checking_saves(ways: Iterable[Tuple[Any, str]], current: Callable[[], Optional[Driver]]) -> contextlib.ExitStack:
-    """As `save_checks`, from now until the result is closed."""
     stack = contextlib.ExitStack()
-    stack.enter_context(save_checks(ways, current))
+    stack.enter_context(patches.Patches(ways, checked))
     return stack
 
 
@@ -197,11 +229,11 @@ def _abort_at_exit(alive: Callable[[], Optional[Driver]]) -> None:
         driver.abort()
 
 
-def _raising(error: StepFailed) -> Results:
-    def results() -> Any:
+def _raising(error: BaseException) -> Callable[[], Any]:
+    def fail() -> Any:
         raise error
 
-    return results
+    return fail
 
 
 def _count_again(run: Run, means: dict, batches: Sequence[Any]) -> None:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 import time
 from typing import Deque, List, Optional, Sequence, Tuple, Union
 
@@ -15,15 +16,15 @@ from tfnan.diagnosis.run import UNTUNED, Batch, Position, Results, Run, State, S
 from tfnan.diagnosis.scan import Scanner
 from tfnan.monitor import signals
 from tfnan.monitor.known_rows import KnownRows
-from tfnan.monitor.monitor import Monitor, Setup, Status, Steps
+from tfnan.monitor.monitor import Monitor, Queue, Setup, Status, Steps
 from tfnan.monitor.options import ROWS
 from tfnan.monitor.policy import Policy
-from tfnan.monitor.record import Record
+from tfnan.monitor.record import QUICK, Record
 from tfnan.monitor.reporter import log
 from tfnan.monitor.snapshots import Snapshots
 from tfnan.report import text
 
-_LOOK_EVERY_IF_AHEAD = 8
+_LOOK_EVERY_IF_AHEAD, _LONGEST_QUEUE = 8, 128
 _MEASURE_EVERY, _SKIPPED_KEPT = 16, 5
 
 
@@ -40,9 +41,9 @@ class LocalMonitor(Monitor):
         self._unseen: List[Tuple[Sequence[Entry], Results]] = []
         self._redo: Deque[Entry] = collections.deque()
         self._next = Position(0)
-        self._steps, self._snapshot_seconds = 0, 0.0
+        self._steps, self._snapshot_seconds, self._step_seconds = 0, 0.0, math.inf
         self._calm = self._measure_at = 0  # how many steps need nothing but recording; the step to size a batch at
-        self._halfway = 0, 0.0  # to the next snapshot: the steps since the last, and the time
+        self._timed_from = 0, 0.0  # a count of steps, and the time
         self._known: Optional[int] = None  # how many variables the latest snapshot has; None if it is of no use now
         self._weights: Tuple[int, ...] = ()
         self._unchecked = self._redoing = self._validation_is_reported = False
@@ -54,20 +55,40 @@ class LocalMonitor(Monitor):
         self._unchecked, self._next, self._steps = True, Position(steps[-1][0].step + 1), self._steps + len(steps)
         return [record.add(position, batch) for position, batch in steps]
 
+    def room(self) -> int:
+        """There is none where a finite step may have to be undone before the next is taken."""
+        options, record = self.setup.options, self._record
+        if options.recovers or options.max_loss_growth or self.run.vocabularies or not record.snapshots:
+            return 0
+        if record.edits or record.is_tight or not record.segments or self._known != len(self.run.variables):
+            return 0
+        room = min(record.interval - len(record.segments[-1].entries), _LONGEST_QUEUE, int(QUICK / self._step_seconds))
+        return 0 if record.is_due(room) else room
+
+    def queued(self, queue: Queue) -> List[Entry]:
+        add, count = self._record.add, 0
+        for steps, results in queue:
+            entries = [add(position, batch) for position, batch in steps]
+            count += len(entries)
+            if results:
+                self._unseen.append((entries, results))
+        self._unchecked, self._next = True, Position(entries[-1].position.step + 1)
+        self._steps, self._calm = self._steps + count, 0
+        return entries
+
     def _before_any(self, steps: Steps) -> List[Entry]:
         record, rewinds, (self._next, batch) = self._record, self.status.rewinds, steps[0]
         if self._next.step >= self._measure_at or not record.segments or record.is_tight:
             self._measure_at = self._next.step + _MEASURE_EVERY
             record.batch_size = max(self.run.size_of(each) for _, each in (steps if record.is_tight else steps[:1]))
         taken = len(record.segments[-1].entries) if record.segments else 0
-        if taken >= record.interval:  # the first interval includes compiling, so the latest steps are timed instead
-            record.pace(
-                self._snapshot_seconds, (time.perf_counter() - self._halfway[1]) / max(taken - self._halfway[0], 1)
-            )
-        if taken <= record.interval // 2:
-            self._halfway = taken, time.perf_counter()
-        if record.is_due(len(steps)) or self._known != len(self.run.variables):
+        if taken >= record.interval:
+            self._pace(taken)
+        is_due = record.is_due(len(steps)) or self._known != len(self.run.variables)
+        if is_due:
             self._snapshot(batch)
+        if is_due or taken <= record.interval // 2:  # the first steps include compiling
+            self._timed_from = self._steps, time.perf_counter()
         if self.status.stopped:
             return []
         if self.status.rewinds > rewinds:
@@ -84,6 +105,13 @@ class LocalMonitor(Monitor):
         calm = min(self._measure_at - self._next.step, record.interval - len(record.segments[-1].entries))
         self._calm = 0 if self._known_rows or record.is_tight or record.is_due(calm) else calm
         return entries
+
+    def _pace(self, taken: int) -> None:
+        steps, started = self._timed_from
+        self._step_seconds = max(time.perf_counter() - started, 1e-9) / max(self._steps - steps, 1)
+        self._record.pace(self._snapshot_seconds, self._step_seconds)
+        if self.run.can_queue:
+            self._record.pace_quick_steps(self._step_seconds, self._steps - taken)
 
     def after(self, entries: Sequence[Entry], results: Results) -> None:
         """Getting a result waits for the device, so where steps run ahead that is done for several at once."""

@@ -12,6 +12,7 @@ from tfnan.monitor.options import Options
 from tfnan.monitor.reporter import Reporter
 
 Steps = Sequence[Tuple[Position, Batch]]  # that are taken in one go
+Queue = List[Tuple[Steps, Optional[Results]]]
 
 
 class Setup(NamedTuple):
@@ -74,6 +75,17 @@ class Monitor(abc.ABC):
     @abc.abstractmethod
     def finish(self, alone: bool) -> None:
         """The run is over. `alone` if something cut it short here, and other workers may not know."""
+
+    def room(self) -> int:
+        """How many steps the driver may take before it tells of them, through `queued`."""
+        return 0
+
+    def queued(self, queue: Queue) -> List[Entry]:
+        """Records steps that were taken within `room`, and gives the entries of the last.
+
+        If that has no results, `after`, `failed` or `abandon` follows.
+        """
+        raise NotImplementedError("a monitor with room needs this")
 
     def sound_snapshot(self) -> Optional[State]:
         """The latest, if this process can put it back by itself."""

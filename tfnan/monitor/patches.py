@@ -8,26 +8,21 @@ LOCK = threading.RLock()  # held while anything of a library is replaced or put 
 
 
 class Patches:
-    """Within it, calls of each name, of a module or class that defines it, go to `wrapper(original, *args, **kwargs)`.
-
-    It can be entered again after it was left, which costs less than making another.
-    """
+    """Within it, a call of each name in its module or class goes to `wrapper(original, *args, **kwargs)`."""
 
     def __init__(self, places: Iterable[Tuple[Any, str]], wrapper: Callable[..., Any]) -> None:
         self._places = [(owner, name, vars(owner)) for owner, name in dict.fromkeys(places)]
         self._wrapper = wrapper
-        self._stand_ins: List[Any] = [None] * len(self._places)
+        self._stand_ins: List[Any] = []
 
     def __enter__(self) -> None:
         with LOCK:
-            found = [home[name] for _, name, home in self._places]
-            for at, (owner, name, _) in enumerate(self._places):
-                stand_in, earlier = found[at], self._stand_ins[at]
+            self._stand_ins = [home[name] for _, name, home in self._places]
+            for at, ((owner, name, _), stand_in) in enumerate(zip(self._places, self._stand_ins)):
                 if getattr(stand_in, "tfnan_patch", [None])[0] is not stand_in:
-                    stand_in = earlier if earlier and earlier.tfnan_patch[1] is stand_in else _stand_in(stand_in)
+                    stand_in = self._stand_ins[at] = _stand_in(stand_in)
                     setattr(owner, name, stand_in)
                 stand_in.tfnan_patch[2].append(self._wrapper)
-                self._stand_ins[at] = stand_in
 
     def __exit__(self, *_: Any) -> None:
         with LOCK:

@@ -10,6 +10,8 @@ from tfnan.diagnosis.run import Batch, Position, State
 from tfnan.report import phrases
 
 USUAL_INTERVAL = 50
+QUICK = 1.0  # seconds: a replay of so many steps, or a report so much later, bothers nobody
+_LONGEST_QUICK_INTERVAL, _QUICK_BATCHES = 400, 32e6
 _LEAST_EDIT_ALLOWANCE = 1 << 20
 _LARGE_STATE, _SNAPSHOT_SHARE = 50e6, 0.004
 _LONGEST_INTERVAL, _QUICK_REPLAY = 800, 30.0  # steps; or more, as long as a replay takes no more seconds than this
@@ -102,6 +104,12 @@ class Record:
         if self._adapts and self.full_size > _LARGE_STATE and step_seconds > 0:
             longest = max(_LONGEST_INTERVAL, _QUICK_REPLAY / step_seconds)
             self.interval = max(self.interval, int(min(snapshot_seconds / _SNAPSHOT_SHARE / step_seconds, longest)))
+
+    def pace_quick_steps(self, step_seconds: float, steps_before: int) -> None:
+        """Beside a very quick step any snapshot is expensive. They stay dense early on, where most runs break."""
+        if self._adapts and self.full_size <= _LARGE_STATE:
+            most = min(QUICK / step_seconds, steps_before / 3, _QUICK_BATCHES / max(self.batch_size, 1))
+            self.interval = int(min(max(most, USUAL_INTERVAL), _LONGEST_QUICK_INTERVAL))
 
     def add(self, position: Position, batch: Batch) -> Entry:
         last = self.segments[-1]

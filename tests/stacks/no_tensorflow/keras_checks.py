@@ -17,8 +17,8 @@ def radius(h):
     return ops.sqrt(ops.sum(h * h, -1, keepdims=True))
 
 
-def table():
-    x = np.random.default_rng(0).normal(size=(STEPS * ROWS, 4)).astype("float32")
+def table(steps=STEPS):
+    x = np.random.default_rng(0).normal(size=(steps * ROWS, 4)).astype("float32")
     return x, x.mean(1, keepdims=True)
 
 
@@ -62,6 +62,44 @@ def test_a_stop_leaves_an_incident_that_replays():
     assert int(model.optimizer.iterations.numpy()) == 7 and all(np.isfinite(each).all() for each in model.get_weights())
     assert not tfnan.replay("tfnan-incidents", build(layers.Lambda(radius))).sound
     assert tfnan.replay("tfnan-incidents", build(layers.Lambda(lambda h: radius(h + 1e-3)))).sound
+
+
+@pytest.mark.parametrize("edits", [False, True])
+def test_a_late_fault_leaves_the_weights_of_the_step_before(edits):
+    class Halving(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            if batch == 283:
+                self.model.weights[0].assign(self.model.weights[0] / 2)
+
+    (x, y), plain, guarded, guard = table(400), build(), build(), tfnan.NanGuard("stop")
+    fit(plain, x[: 290 * ROWS], y[: 290 * ROWS], *[Halving()] * edits)
+    x[290 * ROWS + 3] = np.nan
+    fit(guarded, x, y, guard, *[Halving()] * edits)
+    assert found(guard) == [("bad-input", 290, (3,))]
+    np.testing.assert_equal(guarded.get_weights(), plain.get_weights())
+
+
+def test_the_end_of_each_batch_is_heard_by_a_callback_that_listens():
+    heard = []
+    fit(
+        build(),
+        *table(),
+        tfnan.NanGuard(),
+        keras.callbacks.LambdaCallback(on_batch_end=lambda at, logs: heard.append(at)),
+    )
+    assert sorted(heard) == list(range(STEPS))
+
+
+@pytest.mark.parametrize("hook", ["on_train_batch_begin", "on_train_batch_end", "on_epoch_end"])
+def test_a_callbacks_error_comes_through_and_keras_is_left_as_it_was(hook):
+    def fail(at, logs):
+        if at == 1:
+            raise KeyError("mine")
+
+    before = dict(vars(keras.Model))
+    with pytest.raises(KeyError, match="mine"):
+        fit(build(), *table(), tfnan.NanGuard(), keras.callbacks.LambdaCallback(**{hook: fail}), epochs=2)
+    assert dict(vars(keras.Model)) == before
 
 
 def test_a_runaway_on_a_schedule_goes_on_at_a_lower_rate():

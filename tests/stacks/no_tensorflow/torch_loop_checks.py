@@ -5,6 +5,7 @@ import dataclasses
 import random
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -225,6 +226,50 @@ def test_what_the_loop_does_between_steps_is_replayed():
         return state
 
     assert_same(state_after(21, on_divergence="raise"), state_after(20))
+
+
+@pytest.mark.parametrize("settings", [{}, {"every": 3}, {"scale": 2.0**10}], ids=str)
+@pytest.mark.parametrize("edit", ["nothing", "a weight", "a rate", "a generator"])
+def test_a_late_fault_leaves_the_state_of_the_step_before(edit, settings):
+    def state_after(steps, **options):
+        step, state = loop(nn.BatchNorm1d(6), nn.Dropout(0.3), **settings)
+        x, y = data(291)
+        x[290, 1] = torch.nan
+        done = []
+
+        def between():
+            done.append(None)
+            if len(done) == 283 and edit == "a weight":
+                state[0][0].weight.detach().mul_(0.5)
+            if len(done) == 283 and edit == "a rate":
+                state[1].param_groups[0]["lr"] = 0.02
+            if len(done) == 283 and edit == "a generator":
+                torch.rand(3)
+
+        with pytest.raises(tfnan.DivergenceError, match="step 290") if options else contextlib.nullcontext():
+            train(step, state, x[:steps], y[:steps], between=between, **options)
+        assert len(done) == 290 or DEVICE != "cpu"
+        return state, torch.get_rng_state()
+
+    (guarded, draws), (plain, plain_draws) = state_after(291, on_divergence="raise"), state_after(290)
+    assert_same(guarded, plain)
+    assert torch.equal(draws, plain_draws)
+
+
+def test_a_step_does_not_hold_the_gradients_of_the_last():
+    model, earlier = nn.Linear(4, 1).to(DEVICE), []
+
+    def step(x, y):
+        model.zero_grad()
+        assert all(each() is None for each in earlier)
+        loss = functional.mse_loss(model(x), y)
+        loss.backward()
+        optimizer.step()
+        earlier.append(weakref.ref(model.weight.grad))
+        return loss
+
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    assert train(step, [model, optimizer], *data(70), on_divergence="raise").reports == []
 
 
 def test_a_save_is_checked_first_even_in_eval_mode(tmp_path):

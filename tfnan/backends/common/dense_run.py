@@ -30,6 +30,10 @@ class Store(abc.ABC):
     def seems_finite(self, indices: Tuple[int, ...]) -> bool: ...
 
     @abc.abstractmethod
+    def is_untouched(self) -> bool:
+        """As that of a `Run`."""
+
+    @abc.abstractmethod
     def begin_turn(self) -> Sequence[int]:
         """Returns the variables that other code has changed since the last turn ended."""
 
@@ -38,12 +42,15 @@ class Store(abc.ABC):
 
 
 class DenseRun(Run):
+    can_queue = True
+
     def __init__(self, store: Store, arrays: Arrays, namer: Namer, rates: Rates, reader: StepReader) -> None:
         self.rates, self.reader = rates, reader
         self.variables, self.first_values, self.frozen = store.variables, store.first_values, store.frozen
         self.on_accelerator = store.on_accelerator
         self._store, self._arrays, self._namer = store, arrays, namer
         self._turn = _Turn(store, reader)
+        self.is_untouched = store.is_untouched  # type: ignore[method-assign]
 
     def read(self, indices: Optional[Iterable[int]] = None) -> State:
         return self._store.read(indices)

@@ -108,8 +108,9 @@ class KerasRates(Rates):
         self._numbers = numbers
         self._sources = [OptimizerRate(each, vectorize, numbers.get) for each in self.optimizers]
         self._scale = next(filter(None, map(keras_api.loss_scale_of, filter(keras_api.is_built, optimizers))), None)
+        self.has_scale = bool(self._scale)
         self._caps: Dict[int, float] = {}
-        self._held: List[float] = []
+        self._held: Optional[float] = None
         self._counters: List[Tuple[OptimizerRate, int]] = []
         self._taken = 0
 
@@ -125,14 +126,14 @@ class KerasRates(Rates):
 
     def upcoming(self) -> Optional[float]:
         if self._taken % _RECOUNT_EVERY == 0:
-            self._held = [each.held() or 0.0 for each in self._sources if not callable(each.source)]
-            self._counters, self._taken = (
-                [(each, each.step()) for each in self._sources if each.fixed and each.known],
-                0,
-            )
-        ahead = [each.at(step + self._taken) * self.adopted.rate_factor for each, step in self._counters]
+            self._held = highest([each.held() or 0.0 for each in self._sources if not callable(each.source)])
+            self._counters = [(each, each.step()) for each in self._sources if each.fixed and each.known]
+            self._taken = 0
         self._taken += 1
-        return highest(self._held + ahead)
+        if not self._counters:
+            return self._held
+        ahead = [each.at(step + self._taken - 1) * self.adopted.rate_factor for each, step in self._counters]
+        return highest(ahead if self._held is None else [self._held, *ahead])
 
     def scale(self) -> Optional[Tuple[Any, Any]]:
         return self._scale and (self._numbers.hold(self._scale[0]), self._numbers.hold(self._scale[1]))

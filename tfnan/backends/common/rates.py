@@ -10,6 +10,7 @@ from tfnan.diagnosis.run import UNTUNED, Tuning
 class Rates(abc.ABC):
     optimizers: Sequence[Any]
     adopted = UNTUNED  # what recoveries have made of them, beyond what their state holds
+    has_scale = False
     scale_moves_each_step = True  # false where a step may only accumulate gradients, and leave the loss scale alone
 
     @property

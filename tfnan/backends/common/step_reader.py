@@ -1,5 +1,6 @@
 """Turns what steps return into Results, without waiting for the device until a result is asked for."""
 
+import functools
 import math
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
@@ -16,13 +17,7 @@ class Start(NamedTuple):
     scale: Optional[Tuple[Any, Any]]
 
 
-class Taken(NamedTuple):
-    """Steps that ran in one go, as they are known before the device has finished. Only the last has logged."""
-
-    numbers: Mapping[str, Any]  # `float()` reads each
-    rows: Sequence[int]  # of each step
-    rates: Sequence[Optional[float]]
-    bad_ids: Callable[[int], Tuple[IdRange, ...]]  # of the step with this place
+BadIds = Callable[[], Tuple[IdRange, ...]]  # of one step; calling it waits for the device
 
 
 class StepReader:
@@ -58,36 +53,51 @@ class StepReader:
         self.is_stale = False
         return Start({name: own.sums() for name, own in self._own.items()}, self._rates.scale())
 
-    def end(self, start: Optional[Start], taken: Taken) -> Results:
+    def end(
+        self,
+        start: Optional[Start],
+        numbers: Mapping[str, Any],
+        rows: Sequence[int],
+        rates: Sequence[Optional[float]],
+        bad_ids: Sequence[BadIds] = (),
+    ) -> Results:
+        """For steps that ran in one go, of which the last has logged `numbers`. `float()` reads each of those."""
         if start:
             for name, before in start.sums.items():
-                if name not in taken.numbers:
+                if name not in numbers:
                     self._own[name].is_mean = False
                 elif not self._own[name].is_settled:
-                    self._own[name].test(float(taken.numbers[name]), before, taken.rows)
+                    self._own[name].test(float(numbers[name]), before, rows)
             self._is_settled = all(own.is_settled for own in self._own.values())
-        scale = self._rates.scale()
-        return lambda: self._results(start, taken, scale)
+        scale = self._rates.scale() if self._rates.has_scale else None
+        return functools.partial(self._results, start, numbers, rows, rates, bad_ids, scale)
 
-    def _results(self, start: Optional[Start], taken: Taken, held: Optional[Tuple[Any, Any]]) -> List[StepResult]:
+    def _results(
+        self,
+        start: Optional[Start],
+        held: Mapping[str, Any],
+        rows: Sequence[int],
+        rates: Sequence[Optional[float]],
+        bad_ids: Sequence[BadIds],
+        held_scale: Optional[Tuple[Any, Any]],
+    ) -> List[StepResult]:
         if start:
             self._last_scale = (float(start.scale[0]), int(start.scale[1])) if start.scale else (math.inf, -1)
             for name, sums in start.sums.items():
                 self._own[name].restart(sums)
-        numbers = {name: float(value) for name, value in taken.numbers.items()}
+        numbers = dict(zip(held, map(float, held.values())))
         losses, metrics = step_outputs.split(numbers, self._trackers is None, self.only_metrics)
-        rows, last = taken.rows, len(taken.rows) - 1
         own: List[Any] = [
             self._own[name].of(loss, sum(rows), len(rows)) if name in self._own else loss
             for name, loss in losses.items()
         ]
         loss = None if not own or None in own else own[0] if len(own) == 1 else sum(map(abs, own))
-        scale, skipped = self._scaling(held) if held else (None, False)
-        results = [StepResult({}, rate=taken.rates[at], bad_ids=taken.bad_ids(at)) for at in range(last)]
-        results.append(
-            StepResult(losses, loss, metrics, taken.rates[last], scale, skipped, not rows[last], taken.bad_ids(last))
-        )
-        return results
+        scale, skipped = self._scaling(held_scale) if held_scale else (None, False)
+        ids = [each() for each in bad_ids] if bad_ids else [()] * len(rows)
+        last = StepResult(losses, loss, metrics, rates[-1], scale, skipped, not rows[-1], ids[-1])
+        if len(rows) == 1:
+            return [last]
+        return [*(StepResult({}, rate=rate, bad_ids=each) for rate, each in zip(rates[:-1], ids)), last]
 
     def _scaling(self, held: Tuple[Any, Any]) -> Tuple[Optional[float], bool]:
         earlier, self._last_scale = self._last_scale, (float(held[0]), int(held[1]))

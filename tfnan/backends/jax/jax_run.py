@@ -13,7 +13,7 @@ from tfnan.backends.common import features, keras_variables, step_outputs
 from tfnan.backends.common.dense_run import DenseRun, rows_of
 from tfnan.backends.common.keras_rates import KerasRates, Numbers, Schedule
 from tfnan.backends.common.pure_ops import Recorder
-from tfnan.backends.common.step_reader import StepReader, Taken
+from tfnan.backends.common.step_reader import Start, StepReader
 from tfnan.backends.jax import arrays, jaxpr_trace, op_sites
 from tfnan.backends.jax.lookups import IdCheck
 from tfnan.backends.jax.store import Groups, Store
@@ -65,17 +65,13 @@ class JaxRun(DenseRun):
         super().__init__(store, arrays.ARRAYS, features.keras_parts, rates, StepReader(rates, numbers.get, trackers))
         self.store, self.stepping = store, stepping
         self.tracer = Tracer(jaxpr_trace.OPS, self._trace, jaxpr_trace.RERUNNER.rerun)
+        self.may_look_up = True  # until a trace shows that the step looks up no ids
         self._shapes: Dict[Hashable, _Shape] = {}
         self._tuned: Dict[Optional[float], Callable[..., Any]] = {}
 
     @property
     def runs_ahead(self) -> bool:
         return True
-
-    @property
-    def is_changed(self) -> bool:
-        """Whether a recovery has put another function in the place of the model's own."""
-        return self.rates.adopted != UNTUNED
 
     def whole(self, batch: Batch) -> Batch:
         return jax.tree.map(lambda each: each[batch.at], batch.stacked) if isinstance(batch, Slice) else batch
@@ -92,17 +88,23 @@ class JaxRun(DenseRun):
             if len(self._shapes) >= _MOST_SHAPES:
                 self._shapes.clear()
             self._shapes[shapes] = _Shape(rows_of(shapes), self._study(self.whole(batch)))
+            self.may_look_up = any(each.id_check and each.id_check.has_lookups for each in self._shapes.values())
         return self._shapes[shapes]
 
     def take(
         self, batches: Sequence[Batch], shapes: Sequence[_Shape], call: StepFunction, drawn: Any
     ) -> Tuple[Any, Results]:
-        """The real steps. `call` takes them all, from the state and what was `drawn`."""
+        """The real steps. `call` takes them all, from the state and what was `drawn`.
+
+        Their `shapes` are needed only while the step `may_look_up`.
+        """
         start, mode = self.reader.begin(), self.stepping.mode
-        rates = [self.rates.upcoming() for _ in batches]
+        rates = [self.rates.upcoming()] if len(batches) == 1 else [self.rates.upcoming() for _ in batches]
         outputs, state = call(self.store.state(mode), drawn)
         self.store.advance(mode, state)
-        return outputs, self.reader.end(start, self._taken(outputs, batches, shapes, rates))
+        if start or shapes or self.rates.has_scale or mode != "train":
+            return outputs, self._results(start, outputs, batches, shapes, rates)
+        return outputs, lambda: self._results(None, outputs, batches, (), rates)()  # nothing in it can change
 
     def step(self, batch: Batch, tuning: Tuning = UNTUNED, once: bool = False) -> StepResult:
         """One compilation costs less than one for each op, so `once` makes no difference."""
@@ -114,7 +116,7 @@ class JaxRun(DenseRun):
                 outputs, state = self.call(self.store.state(mode), batch, tuning)
                 self.store.advance(mode, state)
                 self.store.publish()
-            return self.reader.end(start, self._taken(outputs, [batch], [shape], [rate]))()[0]
+            return self._results(start, outputs, [batch], [shape], [rate])()[0]
 
     def call(self, state: Groups, batch: Batch, tuning: Tuning = UNTUNED) -> Tuple[Any, Groups]:
         """The step, with those parts of a tuning that need another compilation."""
@@ -162,7 +164,15 @@ class JaxRun(DenseRun):
                     self.store.frozen.add(index)
         return IdCheck(closed, len(jax.tree.leaves(batch)))
 
-    def _taken(self, outputs: Any, batches: Sequence[Batch], shapes: Sequence[_Shape], rates: Sequence[Any]) -> Taken:
+    def _results(
+        self,
+        start: Optional[Start],
+        outputs: Any,
+        batches: Sequence[Batch],
+        shapes: Sequence[_Shape],
+        rates: Sequence[Any],
+    ) -> Results:
+        shapes = shapes or [self.prepare(batch) for batch in batches]
         checks = [
             shape.id_check.start(jax.tree.leaves(self.whole(batch)))
             if shape.id_check and shape.id_check.has_lookups
@@ -173,7 +183,7 @@ class JaxRun(DenseRun):
             numbers = {"output": _worst([each for each in jax.tree.leaves(outputs) if arrays.is_float(each)])}
         else:
             numbers = {name: _Mean(each) for name, each in step_outputs.scalars(outputs, _is_float_array).items()}
-        return Taken(numbers, [each.rows for each in shapes], rates, lambda at: checks[at]())
+        return self.reader.end(start, numbers, [each.rows for each in shapes], rates, checks)
 
     def _trace(self, batch: Batch, trace: Trace) -> None:
         batch, mode, store, recorder = self.whole(batch), self.stepping.mode, self.store, Recorder(trace)

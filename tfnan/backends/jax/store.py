@@ -52,13 +52,16 @@ class Store(dense_run.Store):
         return [index for index, (group, _) in enumerate(self._places) if group in GROUPS[mode]]
 
     def state(self, mode: str) -> Groups:
-        return tuple(self._groups[group] for group in GROUPS[mode])
+        return tuple(self._groups) if mode == "train" else tuple(self._groups[group] for group in GROUPS[mode])
 
     def advance(self, mode: str, state: Groups) -> None:
+        if mode == "train":
+            self._groups = list(state)
+            return
         for group, values in zip(GROUPS[mode], state):
             self._groups[group] = values
-        if mode != "train":  # a replay of training must see what validation has drawn
-            self._edited.update(at for at, each in enumerate(self.variables) if each.role is Role.RANDOM)
+        draws = (at for at, each in enumerate(self.variables) if each.role is Role.RANDOM)
+        self._edited.update(draws)  # a replay of training must see what validation has drawn
 
     def enter(self, mode: str, state: Groups) -> None:
         if state is not self._returned:
@@ -112,6 +115,9 @@ class Store(dense_run.Store):
 
     def seems_finite(self, indices: Tuple[int, ...]) -> bool:
         return not indices or math.isfinite(_total([self.value(index) for index in indices]))
+
+    def is_untouched(self) -> bool:
+        return self.is_entered and not self._edited
 
     def begin_turn(self) -> Sequence[int]:
         if not self.is_entered:

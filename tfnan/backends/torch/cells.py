@@ -91,7 +91,13 @@ class Gradient(Cell):
         parameter.grad = grad.to_sparse(self._sparse_dims) if grad is not None and self._sparse_dims else grad
 
 
-class TorchGenerator(Cell):
+class Generator(Cell):
+    def mark(self) -> bytes:
+        """It changes with each draw."""
+        return self.read().tobytes()
+
+
+class TorchGenerator(Generator):
     """Its state is in host memory on every device."""
 
     def __init__(self, generator: torch.Generator) -> None:
@@ -104,7 +110,7 @@ class TorchGenerator(Cell):
         self.generator.set_state(arrays.to_tensor(value))
 
 
-class HostGenerator(Cell):
+class HostGenerator(Generator):
     """A generator of numpy or of `random`, or one of those two modules."""
 
     def __init__(self, generator: Any) -> None:

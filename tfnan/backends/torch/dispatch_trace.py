@@ -123,7 +123,7 @@ class DispatchTracer(torch_internals.DispatchMode):
         return key, kept
 
     def _assign_variables(self) -> None:
-        self._store.after_step(is_real=False)
+        self._store.after_replay()
         for index, tensor in self._store.tensors().items():
             key = self._views.key_of(tensor)
             if key is not None and key != self._first.get(index):

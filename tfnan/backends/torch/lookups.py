@@ -94,18 +94,15 @@ class IdCheck:
     """
 
     def __init__(self, layers: Sequence[Any], replaces: bool) -> None:
-        self._embeddings = [each for each in layers if keras_api.is_a(each, "Embedding") and hasattr(each, "input_dim")]
+        self.embeddings = [each for each in layers if keras_api.is_a(each, "Embedding") and hasattr(each, "input_dim")]
         self.replaces = replaces
-
-    def __bool__(self) -> bool:
-        return self.replaces or bool(self._embeddings)
 
     @contextlib.contextmanager
     def watching(self, seen: List[Extremes]) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for name, find in _FUNCTIONS.items() if self.replaces else ():
                 stack.enter_context(patches.wrapped(functional, name, functools.partial(_checked, seen, find)))
-            for layer in self._embeddings:
+            for layer in self.embeddings:
                 stack.enter_context(layer.register_forward_pre_hook(functools.partial(_note_input, seen)))
             yield
 

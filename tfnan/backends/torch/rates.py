@@ -19,6 +19,7 @@ class TorchRates(rates.Rates):
 
     def __init__(self, store: Store) -> None:
         self.optimizers, self._scalers = store.optimizers, store.scalers
+        self.has_scale = bool(self._scalers)
         self.schedulers = [each for each in store.owners if owners.is_scheduler(each)]
 
     @property
@@ -27,11 +28,13 @@ class TorchRates(rates.Rates):
 
     def upcoming(self) -> Optional[float]:
         """A rate in a tensor on an accelerator is not read, since that would wait for the device."""
-        held = [group.get("lr") for each in self.optimizers for group in each.param_groups]
-        factor = self.adopted.rate_factor
-        return rates.highest(
-            [float(each) * factor for each in held if each is not None and getattr(each, "is_cpu", True)]
-        )
+        found = []
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                rate = group.get("lr")
+                if type(rate) is float or (rate is not None and getattr(rate, "is_cpu", True)):
+                    found.append(float(rate) * self.adopted.rate_factor)
+        return found[0] if len(found) == 1 else rates.highest(found)
 
     def scale(self) -> Optional[Tuple[Any, Any]]:
         if not self._scalers:

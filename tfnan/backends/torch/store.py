@@ -15,7 +15,8 @@ from tfnan.backends.torch.owners import Found
 from tfnan.checks.state import Role
 from tfnan.diagnosis.run import State, Variable
 
-_LEAST_FROZEN, _SAMPLE, _STEPS_OF_SEARCH = 4096, 64, 8
+_LEAST_FROZEN, _SAMPLE = 4096, 64
+_STEPS_OF_SEARCH, _STEPS_TO_SETTLE = 8, 32
 
 
 class Store(dense_run.Store):
@@ -47,7 +48,6 @@ class Store(dense_run.Store):
         self._add([owners.assigned_by(step)] if step else [])
         self._freeze()
         self._watch = EditWatch(self.cells, self.frozen, self.optimizers)
-        self._size = self._size_now()
 
     def tensors(self) -> Dict[int, torch.Tensor]:
         found = {index: cell.tensor() for index, cell in enumerate(self.cells)}
@@ -84,59 +84,65 @@ class Store(dense_run.Store):
         sums = torch_internals.norms(found) if found and self.on_accelerator else [each.sum() for each in found]
         return not sums or math.isfinite(torch.stack([each.to(self.device) for each in sums]).abs().sum().item())
 
+    def is_untouched(self) -> bool:
+        return self._watch.is_unchanged()
+
     def begin_turn(self) -> Sequence[int]:
-        if not self._watch.has_changed():
+        if self._watch.is_unchanged():
             return ()
         known = len(self.cells)
-        self._discover()
+        has_grown = self._discover()
         edited = self._watch.changes() | set(range(known, len(self.cells)))
         self._thaw(edited & self.frozen)
-        if self.optimizers and any(
-            self.variables[index].role is Role.WEIGHT for index in edited
-        ):  # it may have stepped
+        may_have_stepped = self.optimizers and any(self.variables[index].role is Role.WEIGHT for index in edited)
+        if may_have_stepped:
             edited |= {index for index, each in enumerate(self.cells) if each.is_slot}
-        self._watch.refresh(is_rebuilt=len(self.cells) > known or self._watch.has_moved())
+        self._watch.rebuild() if has_grown or self._watch.has_moved() else self._watch.mark()
         return sorted(edited)
 
     def end_turn(self, has_raised: bool) -> None:
         if self._is_written or has_raised:
             self._is_written = False
-            self._watch.refresh(is_rebuilt=True)
+            self._watch.rebuild()
 
     def before_step(self) -> None:
+        """For a real step that trains."""
+        self._watch.release_gradients()
         if self._steps < _STEPS_OF_SEARCH:
             self._unused_were = {name: cell.read() for name, cell in self._unused.items()}
 
-    def after_step(self, is_real: bool) -> None:
-        """Takes in what a step that trains has made or changed, even one that raised."""
-        known, early = len(self.cells), self._steps < _STEPS_OF_SEARCH
-        if early or self._size != self._size_now() or (self._watch.lacks_gradients and self._watch.has_new_gradient()):
-            self._discover()
-        if not is_real:
-            self._is_written = True
-            return
-        self._steps += 1
-        if early:
+    def after_step(self) -> bool:
+        """Takes in what that step has made or changed, even if it raised. True if there are new variables."""
+        watch, self._steps = self._watch, self._steps + 1
+        is_power_of_two = not self._steps & (self._steps - 1)
+        if self._steps > _STEPS_TO_SETTLE and not is_power_of_two and not watch.has_grown():
+            watch.mark()
+            return False
+        known = len(self.cells)
+        has_grown = self._discover()
+        if self._steps <= _STEPS_OF_SEARCH:
             self._note_host_draws()
-        if not self._accumulates and not self.scalers and self._steps < 4 * _STEPS_OF_SEARCH:
+        if not self._accumulates and not self.scalers and self._steps < _STEPS_TO_SETTLE:
             self._note_accumulation()
-        if self.frozen and not self._steps & (self._steps - 1):  # a write through `.data` leaves no other mark
+        if self.frozen and is_power_of_two:  # a write through `.data` leaves no other mark
             self._thaw({index for index in self.frozen if self._sample(index) != self._samples[index]})
-        self._watch.refresh(is_rebuilt=len(self.cells) > known)
+        watch.rebuild() if has_grown else watch.mark()
+        return len(self.cells) > known
 
-    def _size_now(self) -> List[int]:
-        return [len(each.state) + len(each.param_groups) for each in self.optimizers]
+    def after_replay(self) -> None:
+        self._discover()
+        self._is_written = True
 
-    def _discover(self) -> None:
-        """After the first steps, only where an optimizer has grown or a parameter has got its first gradient."""
-        size = self._size_now()
-        if self._steps < _STEPS_OF_SEARCH or size != self._size or self._watch.has_new_gradient():
-            self._size = size
-            self._add(owners.state_of(self.owners), is_late=True)
-            for found in self._of_keras_seed():
-                if found.identity not in self._known:
-                    self._add([found], is_late=True)
-                    self.first_values[len(self.cells) - 1][1] = 0  # its count of draws
+    def _discover(self) -> bool:
+        """Looks for new variables, and says whether it did. After the first steps that takes a sign of growth."""
+        if self._steps > _STEPS_OF_SEARCH and not self._watch.has_grown():
+            return False
+        self._add(owners.state_of(self.owners), is_late=True)
+        for found in self._of_keras_seed():
+            if found.identity not in self._known:
+                self._add([found], is_late=True)
+                self.first_values[len(self.cells) - 1][1] = 0  # its count of draws
+        return True
 
     def _add(self, found: Iterable[Found], is_late: bool = False) -> None:
         for identity, variable, make, is_born_empty in found:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import operator
 import sys
 from typing import Any, Callable, ContextManager, Dict, List, Optional, Sequence, Tuple
 
@@ -12,7 +11,7 @@ from torch.utils import _python_dispatch, _pytree
 DispatchMode = _python_dispatch.TorchDispatchMode
 without_modes = _python_dispatch._disable_current_modes
 flatten, unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
-version_of = operator.attrgetter("_version")  # it goes up with each write in place, unless that goes through `.data`
+VERSION = "_version"  # it goes up with each write in place, unless that goes through `.data`
 
 BACKWARD_FRAME, MODULE_FRAME = "_engine_run_backward", "_call_impl"
 SCALE, GROWTH_TRACKER, SCHEDULERS = "_scale", "_growth_tracker", "_schedulers"

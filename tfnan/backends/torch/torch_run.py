@@ -13,7 +13,7 @@ from tfnan.backends.common import features, keras_variables, step_outputs
 from tfnan.backends.common.dense_run import DenseRun, rows_of
 from tfnan.backends.common.keras_rates import KerasRates, Numbers
 from tfnan.backends.common.rates import Rates
-from tfnan.backends.common.step_reader import StepReader, Taken
+from tfnan.backends.common.step_reader import StepReader
 from tfnan.backends.torch import arrays, dispatch_trace, kernels, lookups, owners, torch_internals
 from tfnan.backends.torch.rates import TorchRates, vectorized
 from tfnan.backends.torch.store import Store, is_sharded
@@ -57,9 +57,16 @@ class TorchRun(DenseRun):
         """A copy for the record, since a loop or its step may write to the tensors, and its number of rows."""
         is_call = type(batch) is tuple and len(batch) == 2 and type(batch[1]) is dict and not batch[1]
         parts = batch[0] if is_call else batch
-        if type(parts) is tuple and parts and all(type(each) is torch.Tensor and each.ndim for each in parts):
-            usual = tuple(map(_copy, parts))  # the walk below would cost a small model a tenth of its step
-            return (usual, {}) if is_call else usual, rows_of([each.shape for each in usual])
+        if type(parts) in (tuple, list) and parts:  # the walk below would cost a small model a tenth of its step
+            usual = []
+            for each in parts:
+                if type(each) is not torch.Tensor or each.requires_grad:
+                    break
+                usual.append(each.clone())
+            else:
+                first = usual[0].shape
+                rows = first[0] if first and len(usual) <= 2 else rows_of([each.shape for each in usual])
+                return (tuple(usual), {}) if is_call else type(parts)(usual), rows
         copies: Dict[int, Any] = {}
 
         def keep(_: Any, leaf: Any) -> Any:
@@ -71,15 +78,23 @@ class TorchRun(DenseRun):
 
     def take(self, batch: Batch, rows: int) -> Tuple[Any, Results]:
         """The real step: what it returns, and a way to read it later."""
-        start, trains = self.reader.begin(), self.stepping.mode == "train"
-        rate, seen = self.rates.upcoming(), []  # type: ignore[var-annotated]
-        self.store.before_step()
-        try:
-            outputs = self._call(batch, UNTUNED, seen)
-        finally:
-            if trains:
-                self.store.after_step(is_real=True)
-        read = self.reader.end(start, Taken(self._numbers(outputs), [rows], [rate], _no_ids))
+        start, rate, store = self.reader.begin(), self.rates.upcoming(), self.store
+        seen: List[lookups.Extremes] = []
+        if self.stepping.mode != "train":
+            outputs, has_grown = self._call(batch, UNTUNED, seen), False
+        else:
+            store.before_step()
+            try:
+                outputs = self._call(batch, UNTUNED, seen)
+            finally:
+                has_grown = store.after_step()
+        numbers = self._numbers(outputs)
+        read = self.reader.end(start, numbers, (rows,), (rate,))
+        if self.on_accelerator:
+            self.is_suspect = has_grown
+        else:
+            is_usual = math.isfinite(sum(map(float, numbers.values()))) and 0 <= (rate or 0) < math.inf
+            self.is_suspect = has_grown or not is_usual or (bool(seen or self.rates.has_scale) and self._is_odd(seen))
         return outputs, (lambda: [_with_ids(read()[0], seen)]) if seen else read
 
     def step(self, batch: Batch, tuning: Tuning = UNTUNED, once: bool = False) -> StepResult:
@@ -90,8 +105,8 @@ class TorchRun(DenseRun):
             try:
                 outputs = self._call(batch, tuning, seen)
             finally:
-                self.store.after_step(is_real=False)
-            (result,) = self.reader.end(start, Taken(self._numbers(outputs), [rows], [rate], _no_ids))()
+                self.store.after_replay()
+            (result,) = self.reader.end(start, self._numbers(outputs), [rows], [rate])()
         bad_ids, is_refused = lookups.out_of_range(seen)
         if is_refused:
             raise StepFailed(IndexError("an id is out of range"))
@@ -110,6 +125,11 @@ class TorchRun(DenseRun):
     def global_step(self) -> Optional[int]:
         return self.rates.global_step() if isinstance(self.rates, KerasRates) else None
 
+    def _is_odd(self, seen: Sequence[lookups.Extremes]) -> bool:
+        """Whether an id is out of range, or the loss scale could collapse."""
+        scale = self.rates.scale()
+        return bool(lookups.out_of_range(seen)[0] or (scale and not float(scale[0]) > 1))
+
     def _grad_mode(self) -> ContextManager[Any]:
         """A check or a save may come from within `no_grad` or `inference_mode`."""
         stack = contextlib.ExitStack()
@@ -118,10 +138,8 @@ class TorchRun(DenseRun):
         return stack
 
     def _call(self, batch: Batch, tuning: Tuning, seen: Optional[List[lookups.Extremes]]) -> Any:
-        is_tuned, checks = (
-            self.rates.adopted is not UNTUNED or tuning is not UNTUNED,
-            seen is not None and self.id_check,
-        )
+        is_tuned = self.rates.adopted is not UNTUNED or tuning is not UNTUNED
+        checks = seen is not None and (self.id_check.replaces or self.id_check.embeddings)
         try:
             if not is_tuned and not checks:
                 return self.stepping.step(batch)
@@ -142,6 +160,8 @@ class TorchRun(DenseRun):
             highest = [each.detach().max().float() for each in _float_leaves(outputs) if each.numel()]
             worst = torch.stack(highest).max() if highest else torch.zeros(())
             return {"output": arrays.held(torch.where(worst < math.inf, 0.0, worst))}
+        if type(outputs) is torch.Tensor and outputs.is_floating_point():
+            return {"loss": arrays.held(outputs)}
         return {name: arrays.held(each) for name, each in step_outputs.scalars(outputs, arrays.is_float).items()}
 
     def _trace(self, batch: Batch, trace: Trace) -> None:
@@ -157,7 +177,7 @@ class TorchRun(DenseRun):
             try:
                 dispatch_trace.DispatchTracer(trace, self.store, layers).run(step, self.tensors(batch))
             finally:
-                self.store.after_step(is_real=False)
+                self.store.after_replay()
 
 
 def _rates_of(store: Store, trains: bool) -> Rates:
@@ -182,10 +202,6 @@ def _copy(value: Any) -> Any:
 
 def _float_leaves(outputs: Any) -> List[torch.Tensor]:
     return [each for _, each in nested.leaves(outputs) if torch.is_tensor(each) and each.is_floating_point()]
-
-
-def _no_ids(at: int) -> tuple:
-    return ()
 
 
 def _with_ids(result: StepResult, seen: Sequence[lookups.Extremes]) -> StepResult:

@@ -62,9 +62,9 @@ class Stepper(abc.ABC):
         """What the function returns to Keras. A recovery may have changed the state since `take`."""
         return logs
 
-    @abc.abstractmethod
     def watch_edits(self, is_on: bool) -> bool:
         """It is on while callbacks run, and `run.own_turn` then lists what they changed. Returns whether it was on."""
+        return False
 
     @abc.abstractmethod
     def begin_pass(self) -> None:
@@ -112,6 +112,8 @@ class RateAhead(abc.ABC):
 
 class Backend(abc.ABC):
     end_of_data: Tuple[Type[BaseException], ...] = (StopIteration,)  # the errors that only end an epoch
+    sees_edits = True  # an assignment to a variable leaves a mark, so `Stepper.watch_edits` has nothing to do
+    calls_back_in_a_thread = True  # Keras does, after each step
 
     @abc.abstractmethod
     def stepper(self, model: Any, name: str, function: Any, trained: Optional[Stepper] = None) -> Stepper:

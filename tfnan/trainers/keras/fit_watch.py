@@ -9,19 +9,20 @@ import numpy as np
 
 from tfnan.backends import keras_api
 from tfnan.diagnosis.run import Batch, Position, Run
-from tfnan.monitor.driver import Driver, Outcome, Step, save_checks
-from tfnan.monitor.monitor import Setup, Steps
-from tfnan.monitor.patches import Patches
+from tfnan.monitor.driver import TAKEN, Driver, Step
+from tfnan.monitor.error import DivergenceError
+from tfnan.monitor.monitor import Setup
 from tfnan.trainers.keras import hooks, passed
 from tfnan.trainers.keras.backend import Stepper, backend_of
 from tfnan.trainers.keras.frames import unburied
+from tfnan.trainers.keras.scope import Scope
 
 Dispatch = Callable[..., None]
 FirstStep = Callable[[Run, Batch, int], None]
 
 
 class FitWatch:
-    """All that it patches is patched within a `with`, so there is nothing to undo, however `fit()` ends.
+    """It leaves nothing to undo, however `fit()` ends.
 
     The model's `train_function` is replaced only from the last callback before a step until that step begins.
     `at_first_step` gets the run, the batch and the epoch.
@@ -38,11 +39,11 @@ class FitWatch:
         self._steppers: Dict[str, Stepper] = {}
         self._homes = {name: (vars(model), f"{name}_function") for name in ("train", "test")}
         self._logs: Dict[str, Any] = {"train": {}, "test": {}}
-        self._step = self._epoch = self._batch = self._test_batch = self._depth = 0
+        self._step = self._epoch = self._batch = self._test_batch = 0
         self._last_means: Mapping[str, Any] = {}
         self._are_empty = {"train": False, "test": False}  # the means, since every batch was left out
         self._is_broken = False
-        self._checking_saves: Optional[Patches] = None  # made once every callback has begun
+        self._scope = Scope(model, self._backend)
         self._acts_between_epochs = around.may_act_in("on_epoch_begin", "on_epoch_end")
         self._is_read = acts_after or bool(around.siblings("TerminateOnNaN"))  # the logs, after each step
         around.wrap_steps(self._steps_of_an_epoch)
@@ -53,34 +54,14 @@ class FitWatch:
         around.wrap("on_test_end", self._watched)
         if acts_after:
             around.wrap("on_train_batch_end", self._watched)
+        elif self._backend.calls_back_in_a_thread:
+            around.skip_unless_heard("on_train_batch_end", "on_batch_end")
         if around.may_act_in("on_test_batch_end"):
             around.wrap("on_test_batch_end", self._watched)
 
-    @property
-    def _is_on(self) -> bool:
-        return bool(self._driver and not self._driver.status.off)
-
-    @contextlib.contextmanager
-    def _on_guard(self) -> Iterator[None]:
-        """Every save is checked in here, and an error that ends `fit()` has the last steps looked at."""
-        if not self._checking_saves:
-            ways = *keras_api.ways_to_save(self._model), *self._backend.ways_to_save()
-            self._checking_saves = save_checks(ways, lambda: None if self._backend.is_tracing() else self._driver)
-        checking = contextlib.nullcontext() if self._depth else self._checking_saves
-        self._depth += 1
-        try:
-            with checking:
-                yield
-        except BaseException as error:
-            if self._driver and not isinstance(error, self._backend.end_of_data):
-                self._driver.abort()
-            raise
-        finally:
-            self._depth -= 1
-
     @contextlib.contextmanager
     def _steps_of_an_epoch(self, catch_stop_iteration: Callable[[], Any]) -> Iterator[None]:
-        with self._on_guard(), self._passed["train"].noting_items(), catch_stop_iteration():
+        with self._scope, self._passed["train"].noting_items(), catch_stop_iteration():
             yield
 
     def _epoch_begin(self, dispatch: Dispatch, epoch: int, *args: Any, **kwargs: Any) -> None:
@@ -88,9 +69,11 @@ class FitWatch:
         if self._driver:
             self._steppers["train"].begin_pass()
         self._between_epochs(dispatch, epoch, *args, **kwargs)
+        self._scope.hold()
 
     @unburied
     def _epoch_end(self, dispatch: Dispatch, epoch: int, logs: Optional[Dict[str, Any]] = None) -> None:
+        self._scope.release()
         self._check()
         if logs and self._are_empty["train"]:  # their 0 would pass for the best loss yet
             for name in self._steppers["train"].metrics():
@@ -103,6 +86,7 @@ class FitWatch:
     @unburied
     def _test_begin(self, dispatch: Dispatch, *args: Any, **kwargs: Any) -> None:
         self._test_batch = 0
+        self._scope.release()
         self._check()
         self._watched(dispatch, *args, **kwargs)
         self._check()
@@ -112,7 +96,7 @@ class FitWatch:
     def _train_end(self, dispatch: Dispatch, *args: Any, **kwargs: Any) -> None:
         try:
             if self._driver:
-                with self._on_guard():
+                with self._scope:
                     self._driver.finish()
                 self._heed_stop()
             dispatch(*args, **kwargs)
@@ -121,7 +105,7 @@ class FitWatch:
 
     def _batch_begin(self, name: str, may_act: bool, dispatch: Dispatch, *args: Any, **kwargs: Any) -> None:
         self._watched(dispatch, *args, **kwargs) if may_act else dispatch(*args, **kwargs)
-        if not self._is_broken and (self._is_on or (not self._driver and name == "train")):
+        if not self._is_broken and (not self._driver.status.off if self._driver else name == "train"):
             home, attribute = self._homes[name]
             home[attribute] = functools.partial(self._run_steps, name, home[attribute])
 
@@ -130,17 +114,22 @@ class FitWatch:
 
     def _watched(self, dispatch: Dispatch, *args: Any, **kwargs: Any) -> None:
         """Calls the callbacks, noting which variables they change."""
-        if not self._is_on:
+        driver = self._driver
+        if not driver or driver.status.off:
             dispatch(*args, **kwargs)
             return
-        stepper = self._steppers["train"]
-        with contextlib.nullcontext() if self._depth else self._on_guard():
-            was_watching = stepper.watch_edits(True)
-            try:
+        with self._scope:
+            if self._backend.sees_edits:
                 dispatch(*args, **kwargs)
-            finally:
-                stepper.watch_edits(was_watching)
-        self._heed_stop()
+            else:
+                stepper = self._steppers["train"]
+                was_watching = stepper.watch_edits(True)
+                try:
+                    dispatch(*args, **kwargs)
+                finally:
+                    stepper.watch_edits(was_watching)
+        if driver.status.stopped:
+            self._heed_stop()
 
     def _check(self) -> None:
         if self._driver:
@@ -152,7 +141,6 @@ class FitWatch:
             self._model.stop_training = True
             self._hooks.silence_savers()
 
-    @unburied
     def _run_steps(self, name: str, function: Any, *args: Any) -> Any:
         home, attribute = self._homes[name]
         home[attribute] = function
@@ -163,7 +151,18 @@ class FitWatch:
         if not stepper or not driver or driver.status.off:
             return function(*args)
         try:
-            drawn = stepper.draw(stepper.enter(*args), may_end=name == "test" or not self._hooks.steps_per_epoch)
+            return stepper.leave(self._logs_of_steps(name, driver, stepper, stepper.enter(*args)))
+        except DivergenceError as error:
+            self._scope.release()
+            raise error.with_traceback(None) from error.__cause__  # as `unburied` does, without its call
+        except BaseException as error:
+            if name == "train" and not self._scope.depth:
+                self._scope.fail(error)
+            raise
+
+    def _logs_of_steps(self, name: str, driver: Driver, stepper: Stepper, iterator: Any) -> Any:
+        try:
+            drawn = stepper.draw(iterator, name == "test" or not self._hooks.steps_per_epoch)
         except StopIteration:
             self._check()  # before Keras reads the metrics of the epoch
             raise
@@ -172,30 +171,35 @@ class FitWatch:
         except Exception as error:
             logs = stepper.take_plainly(drawn)  # if the fault is in the user's code, this raises it as Keras would
             driver.give_up(error)
-            return stepper.leave(logs)
-        outcome, logs = (self._train if name == "train" else self._validate)(driver, stepper, drawn)
-        if outcome is not Outcome.TAKEN:
+            return logs
+        outcome, logs = (
+            self._train(driver, stepper, drawn) if name == "train" else self._validate(driver, stepper, drawn)
+        )
+        if outcome is not TAKEN:
             self._heed_stop()
             logs = self._sound_logs(stepper, name)
         else:
             self._last_means, self._are_empty[name] = logs if name == "train" else self._last_means, False
         self._logs[name] = logs
-        return stepper.leave(logs)
+        return logs
 
     def _train(self, driver: Driver, stepper: Stepper, drawn: Any) -> Step:
         if self._step == 0:
             self._at_first_step(driver.run, drawn[0], self._epoch)
-        steps: Steps = [
-            (Position(self._step + at, self._epoch, self._batch + at), each) for at, each in enumerate(drawn)
-        ]
-        self._step, self._batch = self._step + len(steps), self._batch + len(steps)
-        self._passed["train"].note(stepper, steps)
-        step = driver.step(steps, lambda: stepper.take(drawn), lambda: stepper.take_plainly(drawn))
+        steps = []
+        for batch in drawn:
+            steps.append((Position(self._step, self._epoch, self._batch), batch))
+            self._step, self._batch = self._step + 1, self._batch + 1
+        if self._passed["train"].is_stream:
+            self._passed["train"].note(stepper, steps)
+        step = driver.step(
+            steps, functools.partial(stepper.take, drawn), functools.partial(stepper.take_plainly, drawn)
+        )
         # Results may be read late, unless a callback reads them anyway, and might end the run for them.
-        is_seen = self._is_read and driver.run.runs_ahead and step.outcome is Outcome.TAKEN
+        is_seen = self._is_read and driver.run.runs_ahead and step.outcome is TAKEN
         is_due = self._batch >= (self._hooks.steps_per_epoch or math.inf) or (is_seen and shows_nan(step.outputs))
-        outcome = driver.check() if is_due else Outcome.TAKEN
-        return step if outcome is Outcome.TAKEN else Step(outcome)
+        outcome = driver.check() if is_due else TAKEN
+        return step if outcome is TAKEN else Step(outcome)
 
     def _validate(self, driver: Driver, stepper: Stepper, drawn: Any) -> Step:
         steps = [(Position(self._step, self._epoch, self._test_batch + at), each) for at, each in enumerate(drawn)]
@@ -214,7 +218,7 @@ class FitWatch:
                 return self._steppers[name]
             earlier, self._steppers = self._driver, {name: self._backend.stepper(self._model, name, function)}
             self._steppers[name].run.data = self._passed[name].data
-            self._driver = self._backend.driver(self._steppers[name], self._model, self._setup)
+            self._driver = self._scope.driver = self._backend.driver(self._steppers[name], self._model, self._setup)
             if earlier:
                 self._driver.run.vocabularies, earlier.status.off = earlier.run.vocabularies, True
             return self._steppers[name]

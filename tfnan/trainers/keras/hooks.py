@@ -28,6 +28,13 @@ class Hooks:
         """`wrapper` gets the method that calls the callbacks, and then the hook's own arguments."""
         vars(self._list)[name] = functools.partial(wrapper, getattr(self._list, name))
 
+    def skip_unless_heard(self, name: str, alias: str) -> None:
+        """Keras 3 hands each step's logs to a thread that reads them, even where no callback has this hook."""
+        if _is_stock(self._list, ("CallbackList",)) and not any(
+            overrides(each, name, alias) for each in self._siblings
+        ):
+            vars(self._list)[name] = lambda *args, **kwargs: None
+
     def wrap_steps(self, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the context that Keras enters around the steps of an epoch, and returns its own."""
         if self._epochs is not None:

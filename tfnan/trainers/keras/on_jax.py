@@ -14,7 +14,7 @@ from tfnan.backends.jax.jax_run import JaxRun, Slice, Stepping, vectorized
 from tfnan.backends.jax.store import Groups, Store
 from tfnan.checks.state import Role
 from tfnan.diagnosis.replay import forget_means
-from tfnan.diagnosis.run import Batch, Results, StepResult
+from tfnan.diagnosis.run import UNTUNED, Batch, Results, StepResult
 from tfnan.trainers.keras import backend
 from tfnan.trainers.keras.advice import advice_of
 
@@ -60,13 +60,13 @@ class _Stepper(backend.Stepper):
         return self.draw((jax.tree.map(jax.numpy.copy, each) for each in iterator), False)
 
     def rows(self, drawn: Sequence[Batch]) -> List[int]:
-        return [each.rows for each in self._shapes]
+        return [self.run.prepare(batch).rows for batch in drawn]
 
     def prepare(self, drawn: Sequence[Batch]) -> None:
-        self._shapes = [self.run.prepare(batch) for batch in drawn]
+        self._shapes = [self.run.prepare(batch) for batch in drawn] if self.run.may_look_up else ()
 
     def take(self, drawn: Sequence[Batch]) -> Tuple[Any, Results]:
-        if self.run.is_changed:
+        if self.run.rates.adopted is not UNTUNED:  # the model's own function may not follow a recovery
             return self.run.take(drawn, self._shapes, self._call_changed, drawn)
         logs, results = self.run.take(drawn, self._shapes, self._call, self._drawn)
         is_fused = len(drawn) > 1 and self._name != "train" and not self.run.cannot_replay
@@ -83,10 +83,6 @@ class _Stepper(backend.Stepper):
 
     def leave(self, logs: Any) -> Any:
         return logs, self.run.store.leave(self._name)
-
-    def watch_edits(self, is_on: bool) -> bool:
-        """An assignment replaces an array, which shows without any watching."""
-        return False
 
     def begin_pass(self) -> None:
         self.run.reader.is_stale = True

@@ -57,6 +57,7 @@ class _RateAhead(OptimizerRate, backend.RateAhead):
 
 class _TensorFlow(backend.Backend):
     end_of_data = (StopIteration, tf.errors.OutOfRangeError)
+    sees_edits = calls_back_in_a_thread = False
 
     def stepper(self, model: Any, name: str, function: Any, trained: Any = None) -> backend.Stepper:
         if name == "predict":

@@ -44,9 +44,8 @@ class _Stepper(backend.Stepper):
 
     def draw(self, iterator: Any, may_end: bool) -> List[Batch]:
         self._given = list(iterator)
-        kept = [self.run.kept(batch) for batch in self._given]
-        self._rows = [rows for _, rows in kept]
-        return [batch for batch, _ in kept]
+        drawn, self._rows = zip(*map(self.run.kept, self._given))
+        return list(drawn)
 
     def rows(self, drawn: Sequence[Batch]) -> List[int]:
         return list(self._rows)
@@ -64,10 +63,6 @@ class _Stepper(backend.Stepper):
 
     def take_plainly(self, drawn: Sequence[Batch]) -> Any:
         return self.function(self._given)
-
-    def watch_edits(self, is_on: bool) -> bool:
-        """A write moves a tensor's version counter, which shows without any watching."""
-        return False
 
     def begin_pass(self) -> None:
         self.run.reader.is_stale = True

@@ -30,11 +30,11 @@ class Passed:
         if weights is not None and _is_nest(y) and not _is_nest(weights):  # Keras 3 repeats it for each output
             tables.update(_named({"x": x, "y": y, "sample_weight": nested.mapped(lambda *_: weights, y)}))
         self._dataset = x if keras_api.is_a(x, "PyDataset", "Sequence") and hasattr(x, "on_epoch_end") else None
-        is_stream = self._dataset is not None or not all(map(_is_table, tables.values()))
+        self.is_stream = self._dataset is not None or not all(map(_is_table, tables.values()))
         self._is_in_order = not arguments.get("shuffle") and not arguments.get("steps_per_epoch")
         self._items: Deque[Tuple[int, Dict[str, np.ndarray]]] = collections.deque(maxlen=_ITEMS_KEPT)
-        self._rows = RowCount() if is_stream else None
-        self.data = Data({} if is_stream else tables, first_record, self._whereabouts)
+        self._rows = RowCount() if self.is_stream else None
+        self.data = Data({} if self.is_stream else tables, first_record, self._whereabouts)
 
     def note(self, stepper: Stepper, steps: Steps) -> None:
         """These steps are about to be taken."""

@@ -20,7 +20,7 @@ from tfnan.backends.torch.store import Store
 from tfnan.backends.torch.tensorboard import writer_for
 from tfnan.backends.torch.torch_run import Stepping, TorchRun
 from tfnan.diagnosis.run import Batch, Position, StepFailed
-from tfnan.monitor.driver import Driver, Outcome, checking_saves
+from tfnan.monitor.driver import TAKEN, Driver, checking_saves
 from tfnan.monitor.monitor import Setup
 from tfnan.monitor.options import Options
 from tfnan.monitor.reporter import Reporter
@@ -57,7 +57,7 @@ class GuardedStep:
         self.reports: List[Report] = []
         self.warnings: List[Finding] = []
         self._driver: Optional[Driver] = None
-        self._function, self._run = step, run_of(step, state)
+        self._run = run_of(step, state)
         self._run.vocabularies = {name: as_vocabulary(size) for name, size in sizes.items()}
         self._setup = Setup(options, Reporter(options, self.reports, self.warnings, writer_for(log_dir)))
         self._count, self._outputs = 0, _NOTHING
@@ -68,9 +68,10 @@ class GuardedStep:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """What the step returns. For a step that was undone, what the last sound one returned, or else zeros."""
-        given, run = (args, kwargs), self._run
-        driver = self._driver if self._driver and not self._driver.status.raised else self._start(given)
-        unguarded = functools.partial(self._function, *args, **kwargs)
+        given, run, driver = (args, kwargs), self._run, self._driver
+        if not driver or driver.status.raised:
+            driver = self._start(given)
+        unguarded = functools.partial(run.stepping.step, given)
         if driver.status.off:
             self._unpatch()
             return self._latest() if driver.status.stopped else unguarded()
@@ -79,11 +80,12 @@ class GuardedStep:
         except Exception as error:
             driver.give_up(error)
             return unguarded()
-        self._count += 1
-        outcome, outputs = driver.step([(Position(self._count - 1), batch)], lambda: run.take(given, rows), unguarded)
-        if outcome is Outcome.TAKEN:
+        position, self._count = Position(self._count), self._count + 1
+        outcome, outputs = driver.step(((position, batch),), functools.partial(run.take, given, rows), unguarded)
+        if outcome is TAKEN:
             self._outputs = outputs
-        elif self._outputs is _NOTHING and outputs is not None:
+            return outputs
+        if self._outputs is _NOTHING and outputs is not None:
             self._outputs = nested.copied(_zero, outputs)
         return self._latest()
 
