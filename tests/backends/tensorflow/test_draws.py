@@ -24,7 +24,9 @@ def drawing_step(compiled, seed):
     weight, nested = tf.Variable(tf.zeros(3)), tf.function(lambda: tf.random.normal([3]))
 
     def step(x):
-        total = nested() + 2 * nested() + tf.cast(tf.random.uniform([3], 0, 9, tf.int32), "float32")
+        first = nested()
+        with tf.control_dependencies([first]):  # or TensorFlow itself lets the two calls race for one sequence
+            total = first + 2 * nested() + tf.cast(tf.random.uniform([3], 0, 9, tf.int32), "float32")
         if x[0] > 0:
             total += tf.random.uniform([3])
         else:
