@@ -1,13 +1,23 @@
 """Small training runs with a known fault, and healthy ones that look as if they had one."""
 
 import dataclasses
-import inspect
 from typing import Callable, Optional
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
+
+from tests.portable import (
+    BACKEND,
+    Drawing,
+    OwnStep,
+    by_backend,
+    marked_line,
+    pipeline,
+    scaled_on_the_host,
+    tf,
+    two_replicas,
+)
 
 ROWS, STEPS, WIDTH = 8, 70, 6
 FAULTS, HEALTHY = [], []
@@ -26,8 +36,7 @@ class Fault:
 
     @property
     def line(self):
-        lines, first = inspect.getsourcelines(self.build)
-        return next((first + index for index, text in enumerate(lines) if text.rstrip().endswith("# here")), None)
+        return marked_line(self.build)
 
 
 def fault(*truth, **more):
@@ -81,12 +90,13 @@ def data(x, y=None, **more):
 
 
 def dataset(*parts, **more):
-    return {"x": tf.data.Dataset.from_tensor_slices(parts).batch(ROWS), "shuffle": False, **more}
+    return {"x": pipeline(parts, ROWS), "shuffle": False, **more}
 
 
-def two_replicas():
-    """TensorFlow mixes up the collectives of two strategies in one process, so these use none."""
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice()).scope()
+def calling(event, function):
+    """A callback that gives `function` its model and the batch's number. On JAX only that model has values."""
+    callback = keras.callbacks.LambdaCallback(**{event: lambda batch, logs: function(callback.model, batch)})
+    return callback
 
 
 def from_logits(**options):
@@ -99,6 +109,10 @@ def masked_attention(x):
     return ops.sum(weights * x[:, None], -1)
 
 
+def spectrum_of(h):
+    return ops.view_as_complex(ops.stack(ops.rfft(h), -1))
+
+
 class Subclassed(keras.Model):
     def __init__(self, between=lambda x: x):
         super().__init__()
@@ -106,6 +120,11 @@ class Subclassed(keras.Model):
 
     def call(self, x):
         return self.last(self.between(self.first(x)))
+
+
+class Noise(Drawing, layers.Layer):
+    def call(self, h):
+        return h + self.normal(ops.shape(h))
 
 
 # empty-batch
@@ -159,10 +178,24 @@ def bare_gather_in_a_nested_function():
     return text_net(Lookup(), jit_compile=True), data(x, regression()[1])
 
 
+@fault("id-out-of-range", 7, (5,), "input")
+def bare_take_from_a_weight():
+    class Lookup(layers.Layer):
+        def build(self, shape):
+            self.rows = self.add_weight((20,))
+
+        def call(self, ids):
+            return ops.sum(ops.take(self.rows, ids), 1, keepdims=True)  # here
+
+    x = ids(20)
+    x[at(7, 5), 1] = 77
+    return text_net(Lookup()), data(x, regression()[1])
+
+
 @fault("id-out-of-range", 3, (1,), "input")
 def class_past_a_one_hot():
     def loss(labels, logits):
-        return tf.nn.softmax_cross_entropy_with_logits(tf.one_hot(tf.cast(labels, tf.int32), 3), logits)  # here
+        return ops.categorical_crossentropy(ops.one_hot(ops.cast(labels, "int32"), 3), logits, True)  # here
 
     labels = np.ones(STEPS * ROWS, "int32")
     labels[at(3, 1)] = 3
@@ -265,6 +298,17 @@ def label_picked_by_coordinates_under_xla():
     return net(loss=loss, outputs=3, jit_compile=True), data(regression()[0], labels)
 
 
+@fault("id-out-of-range", 9, (4,), "input")
+def label_taken_along_an_axis():
+    def loss(labels, logits):
+        places = ops.cast(ops.reshape(labels, (-1, 1)), "int32")
+        return -ops.take_along_axis(ops.log_softmax(logits), places, 1)  # here
+
+    labels = np.ones(STEPS * ROWS, "int32")
+    labels[at(9, 4)] = 3
+    return net(loss=loss, outputs=3), data(regression()[0], labels)
+
+
 @fault("id-out-of-range", 5, (7,), "input", "table")
 def lookup_inside_a_loop_under_xla():
     class Looped(layers.Layer):
@@ -276,7 +320,7 @@ def lookup_inside_a_loop_under_xla():
             self.table.build(shape)
 
         def call(self, ids):
-            return tf.map_fn(lambda row: tf.reduce_sum(self.table(row), 0), ids, fn_output_signature=tf.float32)
+            return ops.map(lambda row: ops.sum(self.table(row), 0), ids)
 
     x = ids(20)
     x[at(5, 7), 0] = 21
@@ -320,7 +364,7 @@ def nan_in_a_sparse_feature():
     return model, dataset(tf.sparse.from_dense(x), y)
 
 
-@fault("bad-input", 7, (0,), "input")
+@fault("bad-input", by_backend(tensorflow=7, jax=6, torch=6), (0,), "input")  # those two build with the first item
 def nan_from_a_py_dataset():
     class Batches(keras.utils.PyDataset):
         def __len__(self):
@@ -413,9 +457,11 @@ def nan_row_of_a_frozen_embedding():
 
 @fault("bad-state", 23, (), "state")
 def callback_writes_nan():
-    model = net()
-    spoil = lambda batch, logs: batch == 22 and model.weights[0].assign(model.weights[0] * np.nan) is None  # noqa: E731
-    return model, data(*regression(), callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=spoil)])
+    def spoil(model, batch):
+        if batch == 22:
+            model.weights[0].assign(model.weights[0] * np.nan)
+
+    return net(), data(*regression(), callbacks=[calling("on_train_batch_end", spoil)])
 
 
 # bad-schedule
@@ -449,9 +495,12 @@ def slow_runaway_over_several_snapshots():
 
 @fault("runaway", rows=(), remedy="lower-lr")
 def callback_raises_the_rate():
+    def raise_it(model, batch):
+        if batch == 55:
+            model.optimizer.learning_rate.assign(5.0)
+
     model = net(layers.Dense(12), layers.Dense(12), optimizer=keras.optimizers.SGD(0.01))
-    raise_it = lambda batch, logs: batch == 55 and model.optimizer.learning_rate.assign(5.0) is None  # noqa: E731
-    return model, data(*regression(), callbacks=[keras.callbacks.LambdaCallback(on_train_batch_begin=raise_it)])
+    return model, data(*regression(), callbacks=[calling("on_train_batch_begin", raise_it)])
 
 
 @fault("runaway", rows=(), remedy="lower-lr")
@@ -462,8 +511,7 @@ def schedule_climbs_too_high_under_xla():
 
 @fault("runaway", rows=())
 def runaway_with_stateful_noise():
-    noise = layers.Lambda(lambda h: h + tf.random.normal(tf.shape(h)))
-    return net(layers.Dense(12), noise, layers.Dense(12), optimizer=keras.optimizers.SGD(0.6)), data(*regression())
+    return net(layers.Dense(12), Noise(), layers.Dense(12), optimizer=keras.optimizers.SGD(0.6)), data(*regression())
 
 
 @fault("runaway", rows=(), remedy="lower-lr")
@@ -575,9 +623,12 @@ def where_hides_an_overflow():
 
 @fault("singular-gradient", 16, (2,), "backward")
 def gradient_written_by_hand():
-    @tf.custom_gradient
+    @ops.custom_gradient
     def root(h):
-        return tf.sqrt(h), lambda upstream: upstream / (2 * tf.sqrt(h))  # here
+        def slope(*args, upstream=None):
+            return (args[0] if upstream is None else upstream) / (2 * ops.sqrt(h))  # here
+
+        return ops.sqrt(h), slope
 
     x, y = regression()
     x[at(16, 2)] = 0
@@ -670,9 +721,9 @@ def softmax_over_a_fully_masked_row():
 @fault("domain-error", 12, (2,), "forward", remedy="guard-op")
 def phase_of_a_silent_frame_by_complex_division():
     def phase(h):
-        spectrum = tf.signal.rfft(h)
-        unit = spectrum / tf.cast(tf.abs(spectrum), tf.complex64)  # here
-        return tf.math.real(unit)
+        spectrum = spectrum_of(h)
+        unit = spectrum / ops.cast(ops.abs(spectrum), "complex64")  # here
+        return ops.real(unit)
 
     x, y = regression()
     x[at(12, 2)] = 0
@@ -681,9 +732,11 @@ def phase_of_a_silent_frame_by_complex_division():
 
 @fault("singular-gradient", 12, (2,), "backward")
 def angle_of_a_silent_frame():
+    """On TensorFlow, `ops.angle` drops the imaginary part."""
+
     def phase(h):
-        angle = tf.math.angle(tf.signal.rfft(h))  # here
-        return tf.cos(angle)
+        angle = (tf.math if tf else ops).angle(spectrum_of(h))  # here
+        return ops.cos(angle)
 
     x, y = regression()
     x[at(12, 2)] = 0
@@ -693,8 +746,12 @@ def angle_of_a_silent_frame():
 @fault("domain-error", 6, (2,), "forward")
 def ctc_label_with_too_few_frames():
     def loss(labels, logits):
-        labels, frames = tf.sparse.from_dense(tf.cast(labels, "int32")), tf.fill(tf.shape(logits)[:1], 3)
-        return tf.compat.v1.nn.ctc_loss(labels, logits, frames, time_major=False)  # here
+        labels = ops.cast(labels, "int32")
+        frames, lengths = ops.full_like(labels[:, 0], 3), ops.count_nonzero(labels, 1)
+        if BACKEND == "tensorflow":  # where that of Keras stays finite
+            labels = tf.sparse.from_dense(labels)
+            return tf.compat.v1.nn.ctc_loss(labels, logits, frames, time_major=False)  # here on tensorflow
+        return ops.ctc_loss(labels, logits, lengths, frames)  # here
 
     y = np.tile([1, 2, 0], (STEPS * ROWS, 1))
     y[at(6, 2)] = 1
@@ -709,7 +766,7 @@ def log_of_zero_after_a_vectorized_map():
     x, y = regression()
     y = np.abs(y)
     y[at(9, 4)] = 0
-    mapped = layers.Lambda(lambda h: tf.vectorized_map(tf.tanh, h), output_shape=(WIDTH,))
+    mapped = layers.Lambda(lambda h: ops.vectorized_map(ops.tanh, h), output_shape=(WIDTH,))
     return net(layers.Dense(WIDTH), mapped, loss=loss), data(x, y)
 
 
@@ -777,19 +834,19 @@ def root_of_a_negative_inside_a_recurrent_cell():
 
 @fault("domain-error", 20, (6,), "forward")
 def two_optimizers_and_no_loss_key():
-    class Pair(keras.Model):
+    class Pair(OwnStep, keras.Model):
         def __init__(self):
             super().__init__()
-            self.nets, self.steppers = [net(), net()], [keras.optimizers.SGD(0.01), keras.optimizers.Adam()]
+            self.nets, kinds = [net(), net()], [keras.optimizers.SGD(0.01), keras.optimizers.Adam()]
+            self.steppers = [self.track(stepper, each.weights) for stepper, each in zip(kinds, self.nets)]
             self.built = True
 
-        def train_step(self, batch):
-            logs = {}
-            for name, each, stepper in zip("ab", self.nets, self.steppers):
-                with tf.GradientTape() as tape:
-                    logs[name] = tf.reduce_mean(tf.square(each(batch[0]) - tf.math.log(batch[1])))  # here
-                stepper.apply(tape.gradient(logs[name], each.weights), each.weights)
-            return logs
+        def parts(self):
+            return {name: (stepper, each.weights) for name, stepper, each in zip("ab", self.steppers, self.nets)}
+
+        def objectives(self, batch):
+            logged = ops.log(batch[1])  # here
+            return {name: ops.mean(ops.square(each(batch[0]) - logged)) for name, each in zip("ab", self.nets)}
 
     x, y = regression()
     y = np.exp(y)
@@ -813,23 +870,19 @@ def log_of_zero_in_a_fused_validation():
 
 def once_at(call):
     calls = iter(range(10**9))
-    return lambda h: h * tf.numpy_function(lambda: np.float32("nan" if next(calls) == call else 1), [], tf.float32)
+    return lambda h: scaled_on_the_host(h, lambda: np.nan if next(calls) == call else 1.0)
 
 
 @fault("not-reproduced", 12, (), remedy="retry")
 def glitch_that_never_returns():
-    glitch = once_at(12)
-    model = Subclassed(lambda h: tf.ensure_shape(glitch(h), h.shape))
+    model = Subclassed(once_at(12))
     model.compile("adam", "mse")
     return model, data(*regression())
 
 
-@fault("not-reproduced", 5, ())
+@fault("not-reproduced", by_backend(tensorflow=5, jax=7, torch=5), ())  # on JAX, only the last step logs a loss
 def glitch_in_a_fused_loop():
-    glitch = once_at(5)
-    return net(layers.Lambda(lambda h: tf.ensure_shape(glitch(h), h.shape), (WIDTH,)), steps_per_execution=4), data(
-        *regression()
-    )
+    return net(layers.Lambda(once_at(5), (WIDTH,)), steps_per_execution=4), data(*regression())
 
 
 # healthy
@@ -873,7 +926,7 @@ def hashed_ids():
 @healthy
 def void_label_and_padding_into_a_one_hot():
     def loss(labels, logits):
-        return tf.nn.softmax_cross_entropy_with_logits(tf.one_hot(tf.cast(labels, tf.int32), 3), logits)
+        return ops.categorical_crossentropy(ops.one_hot(ops.cast(labels, "int32"), 3), logits, True)
 
     return net(loss=loss, outputs=3), data(regression()[0], np.tile([0, 1, 2, 255, -1], STEPS * ROWS // 5))
 
@@ -902,9 +955,12 @@ def nan_in_a_metric_alone():
 @healthy
 def nan_in_a_log_entry_that_is_only_called_a_loss():
     class Logging(keras.Sequential):
-        def train_step(self, batch):
-            fitted = super().train_step(batch)["loss"]
-            return {"fit_loss": fitted, "rare_loss": tf.reduce_mean(batch[1][batch[1] > 0.9999])}
+        def train_step(self, *args):
+            y, result = args[-1][1], super().train_step(*args)
+            logs = result[0] if BACKEND == "jax" else result
+            rare = ops.cast(y > 0.9999, "float32")
+            logs.update(fit_loss=logs.pop("loss"), rare_loss=ops.sum(y * rare) / ops.sum(rare))
+            return result
 
     model = Logging([keras.Input((WIDTH,)), layers.Dense(1)])
     model.compile("adam", "mse")
@@ -959,17 +1015,18 @@ def loss_scale_that_settles_below_one():
 
 @healthy
 def stateful_noise_in_a_fused_loop_over_data_of_unknown_length():
-    noise = layers.Lambda(lambda h: h + tf.random.normal(tf.shape(h)))
-    fit = dataset(*regression(), epochs=2)
-    return net(noise, steps_per_execution=8), {**fit, "x": fit["x"].unbatch().batch(9).filter(lambda *_: True)}
+    batches = pipeline(regression(), 9, is_sized=False)
+    return net(Noise(), steps_per_execution=8), {"x": batches, "epochs": 2, "shuffle": False}
 
 
 @healthy
 def callbacks_that_change_rate_and_weights():
+    def clip(model, batch):
+        model.weights[0].assign(ops.clip(model.weights[0], -0.3, 0.3))
+
     model = net(layers.Dense(4), layers.BatchNormalization(), optimizer=keras.optimizers.Adam(use_ema=True))
-    clip = lambda batch, logs: model.weights[0].assign(ops.clip(model.weights[0], -0.3, 0.3))  # noqa: E731
     others = keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 / (epoch + 1)), keras.callbacks.SwapEMAWeights()
-    callbacks = [keras.callbacks.LambdaCallback(on_train_batch_end=clip), *others]
+    callbacks = [calling("on_train_batch_end", clip), *others]
     return model, data(*regression(), epochs=2, validation_split=0.1, callbacks=callbacks)
 
 
@@ -984,8 +1041,7 @@ def schedule_that_ends_at_zero_on_two_replicas():
 
 @healthy
 def eager_with_stateful_noise():
-    noise = layers.Lambda(lambda h: h + tf.random.normal(tf.shape(h)))
-    return net(noise, run_eagerly=True, steps_per_execution=2), data(*regression(9))
+    return net(Noise(), run_eagerly=True, steps_per_execution=2), data(*regression(9))
 
 
 @healthy

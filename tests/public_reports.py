@@ -5,15 +5,14 @@ The truths come from plain training alone. None stands where one is ambiguous or
 """
 
 import dataclasses
-import inspect
 from typing import Callable, Optional
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
-from tests.faults import ROWS, STEPS, WIDTH, at, data, dataset, from_logits, ids, net, regression
+from tests.faults import ROWS, STEPS, WIDTH, at, data, from_logits, ids, net, regression
+from tests.portable import Drawing, OwnStep, by_backend, marked_line, pipeline, tf
 
 REPORTED = []
 
@@ -30,8 +29,7 @@ class Reported:
 
     @property
     def line(self):
-        lines, first = inspect.getsourcelines(self.build)
-        return next((first + index for index, text in enumerate(lines) if text.rstrip().endswith("# here")), None)
+        return marked_line(self.build)
 
 
 def reported(*causes, **truth):
@@ -65,9 +63,9 @@ def focal_loss_with_gamma_below_one(fixed=False):
     """
 
     def focal(label, p):
-        miss = tf.where(label > 0, 1 - p, p)
+        miss = ops.where(label > 0, 1 - p, p)
         if fixed:
-            miss = tf.clip_by_value(miss, 1e-7, 1.0)
+            miss = ops.clip(miss, 1e-7, 1.0)
         weight = miss**0.5  # here
         return weight * ops.binary_crossentropy(label, p)
 
@@ -110,12 +108,12 @@ def generalized_dice_without_a_class(fixed=False):
     """
 
     def dice(truth, p):
-        area = tf.reduce_sum(truth, [0, 1, 2])
+        area = ops.sum(truth, (0, 1, 2))
         if fixed:
-            area = tf.maximum(area, 1.0)
-        weight = 1 / tf.square(area)  # here
-        overlap = tf.reduce_sum(weight * tf.reduce_sum(truth * p, [0, 1, 2]))
-        return 1 - 2 * overlap / tf.reduce_sum(weight * tf.reduce_sum(truth + p, [0, 1, 2]))
+            area = ops.maximum(area, 1.0)
+        weight = 1 / ops.square(area)  # here
+        overlap = ops.sum(weight * ops.sum(truth * p, (0, 1, 2)))
+        return 1 - 2 * overlap / ops.sum(weight * ops.sum(truth + p, (0, 1, 2)))
 
     x = pictures(4)
     x[at(31, 0) : at(32, 0)] *= 0.8
@@ -132,13 +130,13 @@ def triplet_loss_on_a_short_last_batch(fixed=False):
     """
 
     def triplet(label, h):
-        label = tf.reshape(label, [-1, 1])
-        gaps = tf.reduce_sum(tf.square(h[:, None] - h[None]), -1)
-        same = tf.cast(label == tf.transpose(label), "float32")
-        positive = same - tf.eye(tf.shape(h)[0])
-        nearest_other = tf.reduce_min(gaps + 100 * same, 1, keepdims=True)
-        hinge = tf.nn.relu(1 + gaps - nearest_other)
-        return tf.reduce_sum(hinge * positive) / tf.reduce_sum(positive)  # here
+        label = ops.reshape(label, [-1, 1])
+        gaps = ops.sum(ops.square(h[:, None] - h[None]), -1)
+        same = ops.cast(label == ops.transpose(label), "float32")
+        positive = same - ops.eye(ops.shape(h)[0])
+        nearest_other = ops.min(gaps + 100 * same, 1, keepdims=True)
+        hinge = ops.relu(1 + gaps - nearest_other)
+        return ops.sum(hinge * positive) / ops.sum(positive)  # here
 
     count = at(40, 0 if fixed else 3)
     labels = np.arange(count) % 4
@@ -199,7 +197,7 @@ def weights_drawn_with_a_deviation_of_one(fixed=False):
     """
 
     def cross_entropy(truth, p):
-        return -tf.reduce_sum(truth * tf.math.log(p), -1)  # here
+        return -ops.sum(truth * ops.log(p), -1)  # here
 
     def dense(units, activation):
         start = keras.initializers.TruncatedNormal(stddev=0.1 if fixed else 1.0)
@@ -221,16 +219,16 @@ def variational_decoder_that_ends_in_tanh(fixed=False):
     https://github.com/pkmital/tensorflow_tutorials/issues/23
     """
 
-    class Latent(layers.Layer):
+    class Latent(Drawing, layers.Layer):
         def call(self, h):
-            mean, log_variance = tf.split(h, 2, 1)
-            self.add_loss(0.5 * tf.reduce_mean(mean**2 + tf.exp(log_variance) - log_variance - 1))
-            return mean + tf.exp(log_variance / 2) * tf.random.normal(tf.shape(mean))
+            mean, log_variance = ops.split(h, 2, 1)
+            self.add_loss(0.5 * ops.mean(mean**2 + ops.exp(log_variance) - log_variance - 1))
+            return mean + ops.exp(log_variance / 2) * self.normal(ops.shape(mean))
 
     def bernoulli(pixel, p):
-        on = pixel * tf.math.log(p + 1e-7)  # here
-        off = (1 - pixel) * tf.math.log(1.000001 - p)
-        return -tf.reduce_sum(on + off, -1)
+        on = pixel * ops.log(p + 1e-7)  # here
+        off = (1 - pixel) * ops.log(1.000001 - p)
+        return -ops.sum(on + off, -1)
 
     x = (regression()[0] > 0).astype("float32")
     decoder = [layers.Dense(12, "softplus"), layers.Dense(WIDTH, "sigmoid" if fixed else "tanh", name="pixels")]
@@ -248,35 +246,33 @@ def gan_with_logs_of_a_sure_discriminator(fixed=False):
 
     def surprise(p):
         if fixed:
-            p = tf.maximum(p, 1e-5)
-        return -tf.reduce_mean(tf.math.log(p))  # here
+            p = ops.maximum(p, 1e-5)
+        return -ops.mean(ops.log(p))  # here
 
-    class Gan(keras.Model):
+    class Gan(Drawing, OwnStep, keras.Model):
         def __init__(self):
             super().__init__()
             self.maker = stack((2,), layers.Dense(8, "softplus"), layers.Dense(1))
             self.judge = stack((1,), layers.Dense(16, "relu"), layers.Dense(16, "relu"), layers.Dense(1, "sigmoid"))
-            self.maker_optimizer = keras.optimizers.Adam(0.03)
-            self.maker_optimizer.build(self.maker.trainable_weights)
+            self.maker_optimizer = self.track(keras.optimizers.Adam(0.03), self.maker.trainable_weights)
+            self.built = True
 
         def call(self, noise):
             return self.maker(noise)
 
-        def train_step(self, real):
-            noise = tf.random.normal([tf.shape(real)[0], 2])
-            with tf.GradientTape(persistent=True) as tape:
-                fooled = self.judge(self.maker(noise))
-                judge_loss = surprise(self.judge(real)) + surprise(1 - fooled)
-                maker_loss = surprise(fooled)
+        def parts(self):
             judge, maker = self.judge.trainable_weights, self.maker.trainable_weights
-            judge_slopes, maker_slopes = tape.gradient(judge_loss, judge), tape.gradient(maker_loss, maker)
-            self.optimizer.apply(judge_slopes, judge)
-            self.maker_optimizer.apply(maker_slopes, maker)
-            return {"d_loss": judge_loss, "g_loss": maker_loss}
+            return {"d_loss": (self.optimizer, judge), "g_loss": (self.maker_optimizer, maker)}
+
+        def objectives(self, real):
+            fooled = self.judge(self.maker(self.normal((ops.shape(real)[0], 2))))
+            return {"d_loss": surprise(self.judge(real)) + surprise(1 - fooled), "g_loss": surprise(fooled)}
 
     model = Gan()
     model.compile(keras.optimizers.Adam(0.03))
-    return model, data(20 + 2.5 * regression()[0][:, :1], epochs=2)
+    model.optimizer.build(model.judge.trainable_weights)
+    centre = by_backend(tensorflow=20, jax=25, torch=20)  # at which that back end's draws lead to the fault
+    return model, data(centre + 2.5 * regression()[0][:, :1], epochs=2)
 
 
 @reported("domain-error", says=(r"\blog", "log_softmax|logits|clip|maximum|epsilon|floor"), never=("padding",))
@@ -286,20 +282,20 @@ def entropy_of_a_policy_that_is_sure(fixed=False):
     https://github.com/miyosuda/async_deep_reinforce/issues/1
     """
 
-    class Actor(keras.Sequential):
-        def train_step(self, batch):
+    class Actor(Drawing, OwnStep, keras.Sequential):
+        def parts(self):
+            return {"loss": (self.optimizer, self.trainable_weights)}
+
+        def objectives(self, batch):
             state, payoffs = batch
-            with tf.GradientTape() as tape:
-                policy = self(state)
-                if fixed:
-                    policy = tf.clip_by_value(policy, 1e-20, 1.0)
-                log_policy = tf.math.log(policy)  # here
-                taken = tf.one_hot(tf.random.categorical(log_policy, 1)[:, 0], 3)
-                advantage = tf.reduce_sum(taken * payoffs, 1) - tf.reduce_mean(payoffs, 1)
-                entropy = -tf.reduce_sum(policy * log_policy, 1)
-                loss = -tf.reduce_mean(tf.reduce_sum(taken * log_policy, 1) * advantage + 0.01 * entropy)
-            self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
-            return {"loss": loss}
+            policy = self(state)
+            if fixed:
+                policy = ops.clip(policy, 1e-20, 1.0)
+            log_policy = ops.log(policy)  # here
+            taken = ops.one_hot(self.choose(log_policy), 3)
+            advantage = ops.sum(taken * payoffs, 1) - ops.mean(payoffs, 1)
+            entropy = -ops.sum(policy * log_policy, 1)
+            return {"loss": -ops.mean(ops.sum(taken * log_policy, 1) * advantage + 0.01 * entropy)}
 
     x, _ = regression()
     model = Actor(
@@ -310,7 +306,12 @@ def entropy_of_a_policy_that_is_sure(fixed=False):
 
 
 @reported(
-    "domain-error", step=64, rows=(), trigger="draw", says=("negative|below 0", "random|draw"), never=("padding",)
+    "domain-error",
+    step=by_backend(tensorflow=64, jax=16, torch=9),
+    rows=(),
+    trigger="draw",
+    says=("negative|below 0", "random|draw"),
+    never=("padding",),
 )
 def random_contrast_leaves_negative_pixels(fixed=False):
     """Now and then a random contrast pushes float pixels below 0, which a root further on cannot take.
@@ -319,14 +320,15 @@ def random_contrast_leaves_negative_pixels(fixed=False):
     https://github.com/tensorflow/models/issues/10028
     """
 
-    class Augment(layers.Layer):
+    class Augment(Drawing, layers.Layer):
         def call(self, x):
-            factor = tf.where(tf.random.uniform([]) < 0.05, tf.random.uniform([], 2, 5), 1.0)
-            x = tf.image.adjust_contrast(x, factor)
-            return tf.clip_by_value(x, 0, 1) if fixed else x
+            factor = ops.where(self.uniform() < 0.05, self.uniform(2, 5), 1.0)
+            grey = ops.mean(x, (1, 2), keepdims=True)
+            x = grey + factor * (x - grey)
+            return ops.clip(x, 0, 1) if fixed else x
 
     def brighten(x):
-        return tf.sqrt(x)  # here
+        return ops.sqrt(x)  # here
 
     x = 0.05 + 0.9 * pictures(4, 3)
     model = stack((4, 4, 3), Augment(), layers.Lambda(brighten), layers.Conv2D(2, 1))
@@ -345,16 +347,16 @@ def policy_ratio_of_two_densities(fixed=False):
     """
 
     def density(action, mean, deviation):
-        return tf.exp(-0.5 * tf.square((action - mean) / deviation)) / (2.5066 * deviation)
+        return ops.exp(-0.5 * ops.square((action - mean) / deviation)) / (2.5066 * deviation)
 
     def surrogate(episode, predicted):
-        action, old_mean, old_deviation, advantage = tf.unstack(episode, 4, 1)
-        new = density(action, predicted[:, 0], tf.nn.softplus(predicted[:, 1]) + 0.5)
+        action, old_mean, old_deviation, advantage = ops.unstack(episode, 4, 1)
+        new = density(action, predicted[:, 0], ops.softplus(predicted[:, 1]) + 0.5)
         old = density(action, old_mean, old_deviation)
         if fixed:
             old += 1e-5
         ratio = new / old  # here
-        return -tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 0.8, 1.2) * advantage)
+        return -ops.minimum(ratio * advantage, ops.clip(ratio, 0.8, 1.2) * advantage)
 
     x, y = regression()
     action = np.random.default_rng(4).normal(size=len(x)).clip(-2, 2)
@@ -363,21 +365,28 @@ def policy_ratio_of_two_densities(fixed=False):
     return net(optimizer=keras.optimizers.Adam(0.01), loss=surrogate, outputs=2), data(x, episodes)
 
 
-@reported("runaway", step=18, says=("label|target", "negative|below 0|-1"), never=("padding",))
+@reported(
+    "runaway",
+    step=by_backend(tensorflow=18, jax=41, torch=37),
+    says=("label|target", "negative|below 0|-1"),
+    never=("padding",),
+)
 def lost_games_as_negative_targets(fixed=False):
     """The moves of lost games have a target of -1, so the cross-entropy can fall without bound.
 
     https://github.com/maxpumperla/deep_learning_and_the_game_of_go/issues/90
     """
 
-    def bounded(target, p):
-        return -ops.sum(target * ops.log(ops.clip(p, 1e-3, 1)), -1)
+    def bounded(target, logits):
+        return -ops.sum(target * ops.log(ops.clip(ops.softmax(logits), 1e-3, 1)), -1)
 
     x, _ = regression()
     moves = np.random.default_rng(4).integers(0, 4, len(x))
     reward = np.where(moves == x[:, :4].argmax(1), 1, -1).astype("float32")
-    model = stack((WIDTH,), *[layers.Dense(32, "relu") for _ in range(3)], layers.Dense(4, "softmax"))
-    model.compile(keras.optimizers.SGD(0.1), bounded if fixed else "categorical_crossentropy")
+    model = stack((WIDTH,), *[layers.Dense(32, "relu") for _ in range(3)], layers.Dense(4))
+    model.compile(
+        keras.optimizers.SGD(0.1), bounded if fixed else keras.losses.CategoricalCrossentropy(from_logits=True)
+    )
     return model, data(x, one_hot(moves, 4) * reward[:, None], epochs=2)
 
 
@@ -422,15 +431,15 @@ def box_with_its_corners_swapped(fixed=False):
     """
 
     def encode(x, edges):
-        left, right = tf.unstack(edges, 2, 1)
-        return x, tf.stack([(left + right) / 2, tf.sqrt(right - left)], 1)
+        left, right = ops.unstack(edges, 2, 1)
+        return x, ops.stack([(left + right) / 2, ops.sqrt(right - left)], 1)
 
     x, y = regression()
     edges = np.concatenate([0.3 + 0.1 * y, 0.7 + 0.2 * y], 1)
     if not fixed:
         edges[at(44, 6)] = edges[at(44, 6), ::-1]
-    fit = dataset(x, edges)
-    return net(optimizer=keras.optimizers.Adam(0.01), outputs=2), {**fit, "x": fit["x"].map(encode)}
+    model = net(optimizer=keras.optimizers.Adam(0.01), outputs=2)
+    return model, {"x": pipeline((x, edges), ROWS, encode), "shuffle": False}
 
 
 @reported("domain-error", step=52, rows=(7,), trigger="batch", says=("divi|denominator|0 ?/ ?0", "epsilon|maximum|1e-"))
@@ -495,12 +504,12 @@ def attention_penalty_too_large_for_float16(fixed=False):
 
     class Attention(layers.Layer):
         def call(self, h, tokens):
-            scores = tf.matmul(h, h, transpose_b=True)
+            scores = h @ ops.swapaxes(h, 1, 2)
             if fixed:
-                scores = tf.cast(scores, "float32")
-            visible = tf.cast(tokens > 0, scores.dtype)[:, None]
+                scores = ops.cast(scores, "float32")
+            visible = ops.cast(tokens > 0, scores.dtype)[:, None]
             scores = scores - 1e30 * (1 - visible)  # here
-            return tf.cast(tf.nn.softmax(scores), h.dtype) @ h
+            return ops.cast(ops.softmax(scores), h.dtype) @ h
 
     keras.config.set_dtype_policy("mixed_float16")
     x = ids(20)
@@ -546,7 +555,7 @@ def weight_decay_spread_over_zero_steps(fixed=False):
 
         def update_step(self, gradient, variable, learning_rate):
             super().update_step(gradient, variable, learning_rate)
-            decay = 0.01 * variable / tf.sqrt(float(self.total_steps))  # here
+            decay = 0.01 * variable / ops.sqrt(float(self.total_steps))  # here
             self.assign_sub(variable, decay)
 
     return net(optimizer=Decaying(STEPS if fixed else 0, momentum=0.9)), data(*regression())

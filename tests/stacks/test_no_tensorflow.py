@@ -31,9 +31,10 @@ def check(bin_folder, backend, *files):
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
 
 
+@pytest.mark.parametrize("checks", ["fault_checks.py", "public_report_checks.py", "keras_checks.py"])
 @pytest.mark.parametrize("backend", ["jax", "torch"])
-def test_keras(stack, backend):
-    check(stack("no-tensorflow"), backend, "fault_checks.py", "keras_checks.py")
+def test_keras(stack, backend, checks):
+    check(stack("no-tensorflow"), backend, checks)
 
 
 def test_pytorch_loops(stack):

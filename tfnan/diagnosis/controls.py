@@ -61,7 +61,8 @@ def is_sound(context: Context, found: Diagnosis, batch: Batch, state: State, onc
         return False
     if found.runaway and found.failed_at:
         return trials.size_of_loss(result) < trials.outlier_limit(found.runaway.level)
-    trace = trials.traced(context, batch, state) if ids and ids.op_index is not None and result.bad_ids else None
+    is_of_a_lookup = found.source.is_cast_to_ids or (ids and ids.op_index is not None)
+    trace = trials.traced(context, batch, state) if is_of_a_lookup and result.bad_ids else None
     if trace and trace.error:
         raise Untried("the ids of another batch could not be tested")
     watched = context.scanner.watched(state)

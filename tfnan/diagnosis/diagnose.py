@@ -133,7 +133,8 @@ def _as_it_is(context: Context, symptom: Symptom, live: State, damaged: Sequence
 
 
 def _dismissal(found: Diagnosis, damaged: bool, masks: Sequence[int]) -> Optional[Dismissal]:
-    alarm, failure, (_, trace, lineage, _, ids, _) = found.symptom.alarm, found.failure, found.source
+    alarm, failure, source = found.symptom.alarm, found.failure, found.source
+    trace, lineage, ids = source.trace, source.lineage, source.ids
     is_constant = failure.unedited is not None or (lineage and lineage.root.source == taint.MASK)
     if masks and is_constant and alarm is Alarm.STATE:  # the step or a callback has stored an infinite constant
         return Dismissal(masks)

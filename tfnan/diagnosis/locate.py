@@ -120,7 +120,7 @@ def _in_trace(context: Context, failure: Failure, trace: Trace, skipping: bool) 
 
 
 def _with_ids(context: Context, failure: Failure, source: Source) -> Source:
-    trace = source.trace
+    trace, traced = source.trace, source
     found = trace and bad_ids.harmful(
         context,
         trace,
@@ -137,7 +137,9 @@ def _with_ids(context: Context, failure: Failure, source: Source) -> Source:
     # A NaN that is cast to an integer comes out as the lowest one, on a CPU.
     if trace and source.ids and source.ids.ids.min() <= -(2**31) + source.ids.bound.size:
         lineage = trace.lineage_of_feature(source.ids.feature)
-        return Source(Origin(sites.INPUT), trace, lineage) if lineage else source
+        if lineage:
+            return Source(Origin(sites.INPUT), trace, lineage, is_cast_to_ids=True)
+        return traced if traced.lineage else source
     return source
 
 

@@ -37,6 +37,7 @@ class Source(NamedTuple):
     op_index: Optional[int] = None
     ids: Optional[OutOfRangeIds] = None
     feature: Optional[str] = None  # one that is not finite, and is to blame
+    is_cast_to_ids: bool = False  # that feature is, so the step may stay finite
 
     @property
     def root(self) -> Optional[Root]:

@@ -16,7 +16,7 @@ def scratch_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def no_fault(caplog):
+def no_guard_fault(caplog):
     """Fails a test in which tfnan caught a fault of its own."""
     caplog.set_level(logging.DEBUG, "tfnan")
     yield

@@ -6,9 +6,10 @@ import pytest
 from keras import layers, ops
 
 import tfnan
+from tests import faults
 from tfnan.trainers.keras.backend import backend_of
 
-pytestmark = pytest.mark.usefixtures("no_fault")
+pytestmark = pytest.mark.usefixtures("no_guard_fault")
 on_jax = pytest.mark.skipif(keras.backend.backend() != "jax", reason="it is particular to JAX")
 ROWS, STEPS = 8, 12
 
@@ -170,6 +171,13 @@ def test_a_train_step_of_the_users_own():
     x[4 * ROWS + 1] = 0
     fit(build(kind=OwnStep), x, y, guard)
     assert found(guard) == [("domain-error", 4, (1,))] and "ops.max" in guard.reports[0].origin.source
+
+
+@on_jax
+def test_a_glitch_among_steps_that_log_nothing_is_not_pinned_to_one():
+    model, arguments = faults.fresh(faults.glitch_in_a_fused_loop)
+    with pytest.raises(tfnan.DivergenceError, match="any step from 4 on"):
+        model.fit(verbose=0, callbacks=[tfnan.NanGuard()], **arguments)
 
 
 @on_jax

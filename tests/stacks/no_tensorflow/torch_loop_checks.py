@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import tfnan
 from tfnan.backends.torch import torch_internals
 
-pytestmark = pytest.mark.usefixtures("no_fault")
+pytestmark = pytest.mark.usefixtures("no_guard_fault")
 STEPS, DEVICE = 24, "cuda" if torch.cuda.is_available() else "cpu"
 
 

@@ -45,6 +45,13 @@ def test_fault_is_diagnosed(fault):
     pasting.assert_that_the_fix_trains(fault.build, report)
 
 
+def test_a_nan_label_is_said_to_become_a_class():
+    with pytest.raises(tfnan.DivergenceError, match="cast to an integer") as raised:
+        fit(faults.nan_as_a_sparse_label, tfnan.NanGuard())[1]()
+    assert "fill it in" in raised.value.report.help
+    assert {each.kind for each in raised.value.report.remedies} == {"drop-rows", "skip-batch"}
+
+
 def test_second_fit_goes_on_with_the_same_random_numbers():
     outcomes = []
     for guards in ([tfnan.NanGuard()], []):

@@ -204,8 +204,10 @@ class JaxRun(DenseRun):
         floats = {key for key, value in outputs if arrays.is_float(value)}
         logs = jax.tree.unflatten(jax.tree.structure(traced.out_info[0]), [key for key, _ in outputs])
         losses, by_name = self.reader.losses(step_outputs.scalars(logs, lambda key: type(key) is int and key in floats))
-        trace.losses += sorted(floats) if mode == "predict" else losses or list(by_name.values())  # type: ignore[type-var]
-        op_sites.mark_gradients(trace, interpreter.places, [key for key, _ in outputs + state])
+        targets = op_sites.objectives(trace, interpreter.places, interpreter.scalars, floats)
+        trace.losses += sorted(floats) if mode == "predict" else losses or targets or list(by_name.values())  # type: ignore[type-var]
+        trace.logged = by_name if targets else {}
+        op_sites.mark_gradients(trace, interpreter.places, [*targets, *(key for key, _ in outputs + state)])
 
 
 class _Mean(NamedTuple):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import linecache
+import math
 import re
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
@@ -24,6 +25,7 @@ OPS = Ops(op_kinds.kind_of, arrays.dtype_of, arrays.to_numpy)
 RERUNNER = Rerunner(lambda value, dtype: value.astype(dtype), jnp.clip)
 
 _POWERS = {2: "square", -1: "reciprocal"}
+_SOFTMAXES = {"_softmax": "softmax", "_softmax_deprecated": "softmax", "log_softmax": "log_softmax"}
 
 
 class Interpreter:
@@ -33,6 +35,7 @@ class Interpreter:
         self._recorder, self._trace, self._model = recorder, recorder.trace, model
         self._layers = dict(keras_api.layer_paths(model))
         self.places: Dict[int, Place] = {}
+        self.scalars: List[Key] = []
         self._origins: Dict[Tuple[int, int], Tuple[Origin, Place, Origin]] = {}
         self._raw: Dict[Key, Tensor] = {}  # ids as they were before negative ones were wrapped
 
@@ -78,6 +81,10 @@ class Interpreter:
             return self._while(params, inputs, origin)
         if name == "scan":
             return self._scan(equation, inputs, origin, place)
+        softmax = _SOFTMAXES.get(origin.nn_function()) if name == "sub" and place.site.phase == sites.FORWARD else None
+        if softmax and jnp.isneginf(inputs[1][1]).any():  # a whole row is masked
+            axes = tuple(at for at, size in enumerate(inputs[1][1].shape) if size == 1)
+            return self._call(softmax, functools.partial(_less_highest, axes), inputs[:1], place)
         return self._primitive(equation, inputs, place)
 
     def _primitive(self, equation: Any, inputs: List[Tensor], place: Place) -> List[Tensor]:
@@ -88,11 +95,11 @@ class Interpreter:
         elif name == "integer_pow":
             name = _POWERS.get(equation.params["y"], name)
             inputs = inputs + [self._recorder.tensor(np.float32(equation.params["y"]))] * (name == "integer_pow")
-        for key, value in inputs if name in ("add", "max") else ():
-            if isinstance(value, np.ndarray) and value.dtype == np.float16 and not value.ndim and not value:
-                self._trace.exact.update(
-                    (key, each) for each in _rounded_to_zero(place.site, self._owner_of(place.site))
-                )
+        for key, value in inputs:
+            is_constant = isinstance(value, np.ndarray) and value.dtype == np.float16 and not value.ndim
+            if is_constant and (np.isinf(value) or (not value and name in ("add", "max"))):
+                found = _rounded_to(float(value), place.site, self._owner_of(place.site))
+                self._trace.exact.update((key, each) for each in found)
         made = self._call(name, functools.partial(_bind, equation, order), inputs, place)
         raw = self._raw.get(given[0][0]) if given else None
         if name == "lt" or (name == "select" and raw and raw[0] == given[1][0]):
@@ -147,16 +154,19 @@ class Interpreter:
         self, name: str, kernel: Optional[Kernel], inputs: Sequence[Tensor], outputs: Sequence[Any], place: Place
     ) -> List[Tensor]:
         self.places[len(self._trace.ops)] = place
-        return self._recorder.op(name, kernel, inputs, outputs, place.site)
+        made = self._recorder.op(name, kernel, inputs, outputs, place.site)
+        self.scalars += [key for key, value in made if arrays.is_float(value) and not value.ndim]
+        return made
 
 
-def _rounded_to_zero(site: Site, owner: Any) -> List[float]:
-    """JAX rounds a constant while it traces. If the line and its `owner` have just one that becomes 0, that was it."""
+def _rounded_to(rounded: float, site: Site, owner: Any) -> List[float]:
+    """JAX rounds a constant while it traces. If the line and its `owner` have just one that ends so, that was it."""
     code = linecache.getline(site.file or "", site.line or 0).partition("#")[0]
-    numbers = {float(each) for each in re.findall(r"(?<![\w.])\d+\.?\d*e-\d+", code, re.IGNORECASE)}
-    numbers |= {each for each in getattr(owner, "__dict__", {}).values() if isinstance(each, float) and abs(each) < 1}
-    lost = [each for each in numbers if each and not np.float16(each)]
-    return lost if len(lost) == 1 else []
+    numbers = {float(each) for each in re.findall(r"(?<![\w.])\d+\.?\d*(?:e[-+]?\d+)?", code, re.IGNORECASE)}
+    numbers |= {abs(each) for each in getattr(owner, "__dict__", {}).values() if isinstance(each, float)}
+    with np.errstate(over="ignore"):
+        lost = [each for each in numbers if 0 < each < math.inf and np.float16(each) == abs(rounded)]
+    return [math.copysign(lost[0], rounded)] if len(lost) == 1 else []
 
 
 def _values(tensors: Sequence[Tensor]) -> List[Any]:
@@ -170,7 +180,12 @@ def _bind(equation: Any, order: Sequence[int], inputs: Sequence[Any], wide: bool
     narrow = [
         name for name, each in params.items() if wide and isinstance(each, np.dtype) and each.name in values.NARROW
     ]
-    return jax_internals.bind(equation, given, **dict.fromkeys(narrow, np.dtype("float32")))
+    return lookups.bind(equation, given, **dict.fromkeys(narrow, np.dtype("float32")))
+
+
+def _less_highest(axes: Tuple[int, ...], inputs: Sequence[Any], wide: bool) -> List[Any]:
+    """The one op of a softmax that can fail."""
+    return [inputs[0] - jnp.max(inputs[0], axes, keepdims=True)]
 
 
 def _slice(at: int, inputs: Sequence[Any], wide: bool) -> List[Any]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tfnan.backends.jax import jax_internals
+from tfnan.backends.jax import arrays, jax_internals
 from tfnan.checks.ids import ONE_HOT, SOFTMAX, Bound, outside
 from tfnan.diagnosis.run import IdRange
 
@@ -32,6 +32,15 @@ def of_equation(equation: Any, functions: Callable[[], Sequence[str]]) -> List[L
         kind = SOFTMAX if any("crossentropy" in name or "cross_entropy" in name for name in functions()) else ONE_HOT
         return [Lookup(0, None, Bound(equation.outvars[0].aval.size // equation.invars[0].aval.size, kind))]
     return []
+
+
+def bind(equation: Any, inputs: Sequence[Any], **changed: Any) -> List[Any]:
+    """XLA casts NaN to 0, which would pass for an id. Here it becomes the lowest integer, as in numpy."""
+    outputs = jax_internals.bind(equation, inputs, **changed)
+    is_cast = equation.primitive.name == "convert_element_type" and arrays.is_float(equation.invars[0].aval)
+    if not is_cast or outputs[0].dtype.kind != "i":
+        return outputs
+    return [jnp.where(jnp.isnan(inputs[0]), jnp.iinfo(outputs[0].dtype).min, outputs[0])]
 
 
 class _Ids(NamedTuple):
@@ -111,7 +120,7 @@ def _bound(equation: Any, given: Sequence[_Ids]) -> List[_Ids]:
     if equation.primitive.name.startswith("custom"):
         return []
     name, is_data = equation.primitive.name, any(each.is_data for each in given)
-    outputs = jax_internals.bind(equation, [each.value for each in given])
+    outputs = bind(equation, [each.value for each in given])
     raw = None
     if name == "lt":
         raw = given[0].value

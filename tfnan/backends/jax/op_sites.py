@@ -9,6 +9,8 @@ from tfnan.diagnosis.trace import kinds, sites
 from tfnan.diagnosis.trace.sites import Site
 from tfnan.diagnosis.trace.trace import Key, Trace
 
+_WITHOUT_TRANSPOSE = ("addition", "cast", "identity")
+
 
 class Origin(NamedTuple):
     """An equation's frames and scopes, with those of the calls and loops around it."""
@@ -18,6 +20,10 @@ class Origin(NamedTuple):
 
     def of(self, equation: Any) -> "Origin":
         return Origin(jax_internals.frames_of(equation) + self.frames, self.scopes + jax_internals.scopes_of(equation))
+
+    def nn_function(self) -> str:
+        """The innermost function of `jax.nn` that it is part of."""
+        return next((each.function for each in self.frames if "/jax/_src/nn/" in each.file.replace("\\", "/")), "")
 
 
 class Place(NamedTuple):
@@ -45,6 +51,23 @@ def _layer(scopes: Sequence[str], paths: Sequence[str]) -> Optional[str]:
         if named:
             return max(named, key=lambda path: sum(part in scopes for part in path.split("/")))
     return None
+
+
+def objectives(trace: Trace, places: Dict[int, Place], scalars: Sequence[Key], logs: Collection[Key]) -> List[Key]:
+    """What gradients were taken of, as the step logs it or as `jax.grad` drops it. A jaxpr does not mark that.
+
+    The op that made it has a transpose, unless it is a sum or a cast.
+    """
+    transposed = {place.call for place in places.values() if place.site.phase == sites.BACKWARD}
+    found: Set[Key] = set()
+    for op_index, (site, call, is_differentiated) in places.items():
+        op = trace.ops[op_index]
+        passes_on = not is_differentiated or op.kind in _WITHOUT_TRANSPOSE
+        is_on_the_way = is_differentiated and call in transposed
+        if site.phase == sites.FORWARD and (is_on_the_way or (passes_on and not found.isdisjoint(op.inputs))):
+            found.update(op.outputs)
+    used = {key for op in trace.ops for key in op.inputs}
+    return [key for key in scalars if key in found and (key in logs or key not in used)]
 
 
 def mark_gradients(trace: Trace, places: Dict[int, Place], results: Collection[Key]) -> None:

@@ -15,7 +15,7 @@ from tfnan.backends.torch.kernels import Call
 from tfnan.backends.torch.op_sites import OpSites
 from tfnan.backends.torch.store import Store
 from tfnan.backends.torch.views import Views
-from tfnan.checks.ids import TABLE
+from tfnan.checks.ids import TABLE, outside
 from tfnan.diagnosis.trace import kinds, sites
 from tfnan.diagnosis.trace.sites import Site
 from tfnan.diagnosis.trace.trace import Key, Ops, OutOfRangeIds, Tensor, Trace
@@ -39,6 +39,7 @@ class DispatchTracer(torch_internals.DispatchMode):
         self._targets: List[Key] = []
         self._compared: Dict[Key, Key] = {}
         self._unwrapped: Dict[Key, np.ndarray] = {}
+        self._wrapped: Optional[OutOfRangeIds] = None  # what the next lookup was given, before it was wrapped
         self._cleanup = contextlib.ExitStack()
 
     def run(self, step: Callable[[], Returned], features: Mapping[str, Any]) -> None:
@@ -54,6 +55,10 @@ class DispatchTracer(torch_internals.DispatchMode):
             stack.enter_context(torch_internals.uncompiled())
             stack.enter_context(patches.wrapped(torch.autograd, "backward", self._note_targets))
             stack.enter_context(patches.wrapped(torch.nn.functional, "one_hot", self._one_hot))
+            stack.enter_context(patches.wrapped(torch, "take_along_dim", self._take_along_dim))
+            home = torch_internals.home_of_keras_one_hot()
+            if home:
+                stack.enter_context(patches.wrapped(home, "one_hot", self._keras_one_hot))
             try:
                 with self:
                     losses, by_name = step()
@@ -71,7 +76,7 @@ class DispatchTracer(torch_internals.DispatchMode):
         call = Call(op, args, kwargs or {})
         if call.name in ("detach", "alias") or any(getattr(each, "is_meta", False) for each in call.operands):
             return op(*args, **(kwargs or {}))
-        found = [self._checked(each) for each in lookups.of_op(call.name, args)]
+        found = [self._checked(each) or self._wrapped for each in lookups.of_op(call.name, args)]
         inputs = [self._tensor(each, call.written) for each in call.operands]
         site = self._sites.of(len(self._trace.ops))
         result = op(*args, **(kwargs or {}))
@@ -90,14 +95,9 @@ class DispatchTracer(torch_internals.DispatchMode):
 
     def _record(self, call: Call, inputs: Sequence[Tensor], outputs: Sequence[torch.Tensor], site: Site) -> None:
         is_frozen = call.draws and not op_kinds.computes_on_draws(call.name)
-        kernel = (
-            None
-            if is_frozen
-            else Kernel(call, functools.partial(_disturbed, call) if call.name == "embedding" else None)
-        )
-        made = self._recorder.op(
-            call.name, kernel, inputs, [each.clone() for each in outputs] if is_frozen else outputs, site
-        )
+        disturbed = functools.partial(_disturbed, call) if call.name in ("embedding", "gather") else None
+        kept = [each.clone() for each in outputs] if is_frozen else outputs
+        made = self._recorder.op(call.name, None if is_frozen else Kernel(call, disturbed), inputs, kept, site)
         for at, (tensor, (key, _)) in enumerate(zip(outputs, made)):
             self._views.name(tensor, key, at < len(call.written) and not call.changes_only_shape)
         if call.name == "lt":
@@ -151,6 +151,42 @@ class DispatchTracer(torch_internals.DispatchMode):
                 self._recorder.op("one_hot", None, inputs, [], site)
         return one_hot(*args, **kwargs)
 
+    def _keras_one_hot(self, one_hot: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
+        """With ids out of range it is one op, so that a rerun can give them a class."""
+
+        def call(inputs: Sequence[Any], wide: bool) -> List[torch.Tensor]:
+            made = one_hot(inputs[0], *args, **kwargs)
+            return [made.float() if wide and made.is_floating_point() else made]
+
+        def disturbed(inputs: Sequence[Any], marked: np.ndarray) -> List[torch.Tensor]:
+            return call([inputs[0].masked_fill(torch.as_tensor(marked, device=x.device), 0)], False)
+
+        with torch_internals.without_modes():
+            found = self._unrefused(lookups.of_call(lookups.of_keras_one_hot, (x, *args), kwargs))
+            if found:
+                inputs, site, (made,) = [self._tensor(x)], self._sites.of(len(self._trace.ops)), call([x], False)
+                self._note_ids([found], inputs, site)
+                ((key, _),) = self._recorder.op("one_hot", Kernel(call, disturbed), inputs, [made], site)
+                self._views.name(made, key)
+                return made
+        return one_hot(x, *args, **kwargs)
+
+    def _take_along_dim(self, take: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with torch_internals.without_modes():
+            self._wrapped = self._unrefused(lookups.of_call(lookups.of_take_along_dim, args, kwargs))
+        try:
+            return take(*args, **kwargs)
+        finally:
+            self._wrapped = None
+
+    def _unrefused(self, lookup: Optional[lookups.Lookup]) -> Optional[OutOfRangeIds]:
+        """For a function that raises for no id."""
+        ids = arrays.to_numpy(lookup.checked().long()).copy() if lookup else None
+        if not lookup or ids is None or not outside(ids, lookup.bound).any():
+            return None
+        feature = self._trace.feature_of(self._tensor(lookup.ids)[0])
+        return OutOfRangeIds(None, ids, lookup.bound, feature, self._trace.replica)
+
     def _checked(self, lookup: lookups.Lookup) -> Optional[OutOfRangeIds]:
         """Replaces bad ids in the tensor itself, since the gradient will use the one that autograd has saved."""
         key, _ = self._tensor(lookup.ids)
@@ -178,4 +214,5 @@ class DispatchTracer(torch_internals.DispatchMode):
 
 def _disturbed(call: Call, inputs: Sequence[Any], marked: np.ndarray) -> List[torch.Tensor]:
     (found,) = call(inputs, False)
-    return [found + arrays.like(noise(found.shape, marked[..., None]), found)]
+    where = marked[..., None] if call.name == "embedding" else marked
+    return [found + arrays.like(noise(found.shape, where), found)]

@@ -35,6 +35,8 @@ class Call:
         self._op, self._count, self._keywords = op, len(args), list(kwargs)
         self._flat, self._spec = torch_internals.flatten([*args, *kwargs.values()])
         written, blank = self._writes(args, kwargs)
+        if self.name == "pow" and type(args[1]) in (int, float) and args[1] == 2:  # as `torch.square` is dispatched
+            self.name = "square"
         is_arithmetic = op_kinds.kind_of(self.name) in op_kinds.WITH_SCALAR_OPERANDS or self.name == "masked_fill"
         self._written = [at for at, each in enumerate(self._flat) if at in written]
         self._places = [

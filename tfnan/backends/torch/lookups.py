@@ -2,15 +2,19 @@
 
 import contextlib
 import functools
+import math
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import torch
 from torch.nn import functional
 
 from tfnan.backends import keras_api
+from tfnan.backends.torch import torch_internals
 from tfnan.checks.ids import ONE_HOT, SOFTMAX, TABLE, Bound
 from tfnan.diagnosis.run import IdRange
 from tfnan.monitor import patches
+
+_STEPS_OF_SEARCH = 8
 
 
 class Lookup(NamedTuple):
@@ -56,6 +60,16 @@ def of_one_hot(tensor: Any = None, num_classes: int = -1, input: Any = None) -> 
     return Lookup(input if tensor is None else tensor, Bound(num_classes, ONE_HOT)) if num_classes > 0 else None
 
 
+def of_keras_one_hot(x: Any, num_classes: int, *_: Any, **__: Any) -> Optional[Lookup]:
+    """Keras clamps the ids before any op sees them."""
+    return Lookup(x, Bound(num_classes, ONE_HOT)) if _are_ids(x, is_cast=True) else None
+
+
+def of_take_along_dim(input: Any, indices: Any, dim: Optional[int] = None, **_: Any) -> Optional[Lookup]:
+    """PyTorch takes the ids modulo the size."""
+    return Lookup(indices, Bound(input.shape[dim]), wraps=True) if dim is not None and _are_ids(indices) else None
+
+
 _FUNCTIONS: Dict[str, Callable[..., Optional[Lookup]]] = {
     "embedding": _of_embedding,
     "embedding_bag": _of_embedding,
@@ -78,7 +92,7 @@ def out_of_range(seen: Sequence[Extremes]) -> Tuple[Tuple[IdRange, ...], bool]:
     found, refused = [], False
     for at, each in enumerate(seen):
         lowest, highest = map(int, each.ends)
-        if lowest < 0 or highest >= each.bound.size:
+        if (lowest < 0 and (each.is_refused or each.bound.kind != ONE_HOT)) or highest >= each.bound.size:
             refused |= each.is_refused
             found.append(
                 IdRange(at, lowest if lowest < 0 else highest, highest if highest >= each.bound.size else lowest)
@@ -90,29 +104,52 @@ class IdCheck:
     """A CPU raises for an id out of range, but on CUDA one ends the context, and with it every chance of a report.
 
     So where `replaces`, such ids become 0 on the device, and their extremes are kept for when the step's result is
-    read. Keras's `Embedding` layers among `layers` are watched on any device, since they take -1 for the last row.
+    read. Where `layers` are Keras's, the lookups that raise for nothing are watched on any device: an `Embedding`
+    takes -1 for the last row, `one_hot` drops an id, and `take_along_axis` wraps it.
     """
 
     def __init__(self, layers: Sequence[Any], replaces: bool) -> None:
-        self.embeddings = [each for each in layers if keras_api.is_a(each, "Embedding") and hasattr(each, "input_dim")]
+        self._embeddings = [each for each in layers if keras_api.is_a(each, "Embedding") and hasattr(each, "input_dim")]
         self.replaces = replaces
+        home = torch_internals.home_of_keras_one_hot()
+        is_keras = home and any(keras_api.is_a(each, "Layer") for each in layers)
+        silent = [(home, "one_hot", of_keras_one_hot), (torch, "take_along_dim", of_take_along_dim)]
+        self._silent: Sequence[Tuple[Any, str, Any]] = silent if is_keras else []
+        self.steps_to_watch = math.inf if self._embeddings else _STEPS_OF_SEARCH if is_keras else 0
+
+    def note(self, seen: Sequence[Extremes]) -> None:
+        """A model whose first steps look nothing up is spared the watching."""
+        self.steps_to_watch = math.inf if seen else self.steps_to_watch - 1
 
     @contextlib.contextmanager
     def watching(self, seen: List[Extremes]) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for name, find in _FUNCTIONS.items() if self.replaces else ():
                 stack.enter_context(patches.wrapped(functional, name, functools.partial(_checked, seen, find)))
-            for layer in self.embeddings:
+            for layer in self._embeddings:
                 stack.enter_context(layer.register_forward_pre_hook(functools.partial(_note_input, seen)))
+            for owner, name, find in self._silent:
+                stack.enter_context(patches.wrapped(owner, name, functools.partial(_noted, seen, find)))
             yield
 
 
-def _checked(seen: List[Extremes], find: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+def of_call(find: Callable[..., Optional[Lookup]], args: Sequence[Any], kwargs: Dict[str, Any]) -> Optional[Lookup]:
     try:
-        lookup = find(*args, **kwargs)
+        return find(*args, **kwargs)
     except (AttributeError, IndexError, TypeError):  # the function itself says what is wrong with its arguments
-        lookup = None
-    if lookup and type(lookup.ids) is torch.Tensor and _are_ids(lookup.ids):
+        return None
+
+
+def _noted(seen: List[Extremes], find: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+    lookup = of_call(find, args, kwargs)
+    if lookup:
+        seen.append(Extremes(torch.aminmax(lookup.checked().long()), lookup.bound, False))
+    return function(*args, **kwargs)
+
+
+def _checked(seen: List[Extremes], find: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+    lookup = of_call(find, args, kwargs)
+    if lookup and _are_ids(lookup.ids):
         seen.append(Extremes(torch.aminmax(lookup.checked()), lookup.bound, True))
         safe = lookup.within_bounds()
         args = tuple(safe if each is lookup.ids else each for each in args)
@@ -121,9 +158,12 @@ def _checked(seen: List[Extremes], find: Callable[..., Any], function: Any, *arg
 
 
 def _note_input(seen: List[Extremes], layer: Any, args: Sequence[Any]) -> None:
-    if args and isinstance(args[0], torch.Tensor) and _are_ids(args[0]):
+    if args and _are_ids(args[0]):
         seen.append(Extremes(torch.aminmax(args[0]), Bound(layer.input_dim), False))
 
 
-def _are_ids(tensor: torch.Tensor) -> bool:
-    return tensor.dtype in (torch.int32, torch.int64) and not tensor.is_meta and bool(tensor.numel())
+def _are_ids(value: Any, is_cast: bool = False) -> bool:
+    """Not within `vmap` or the compiler, where a tensor has no values that could be kept."""
+    if torch.compiler.is_compiling() or type(value) is not torch.Tensor or value.is_meta or not value.numel():
+        return False
+    return (is_cast or value.dtype in (torch.int32, torch.int64)) and not torch_internals.is_mapped(value)

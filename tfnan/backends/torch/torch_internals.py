@@ -67,6 +67,17 @@ def keras_global_seed() -> Any:
     return state and state.get_global_attribute("global_seed_generator")
 
 
+def home_of_keras_one_hot() -> Any:
+    """The module through which Keras's ops and layers call `one_hot`, if Keras runs on PyTorch."""
+    homes = (sys.modules.get(f"keras.src.backend.torch.{name}") for name in ("ops.nn", "nn"))
+    return next((each for each in homes if hasattr(each, "one_hot")), None)
+
+
+def is_mapped(tensor: torch.Tensor) -> bool:
+    """Whether it stands for a slice of another, as within `vmap`."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
 def is_compiled(thing: Any) -> bool:
     """Whether `torch.compile` has taken this module, or one inside it."""
     modules = thing.modules() if isinstance(thing, torch.nn.Module) else ()

@@ -88,6 +88,8 @@ class TorchRun(DenseRun):
                 outputs = self._call(batch, UNTUNED, seen)
             finally:
                 has_grown = store.after_step()
+        if self.id_check.steps_to_watch:
+            self.id_check.note(seen)
         numbers = self._numbers(outputs)
         read = self.reader.end(start, numbers, (rows,), (rate,))
         if self.on_accelerator:
@@ -139,7 +141,7 @@ class TorchRun(DenseRun):
 
     def _call(self, batch: Batch, tuning: Tuning, seen: Optional[List[lookups.Extremes]]) -> Any:
         is_tuned = self.rates.adopted is not UNTUNED or tuning is not UNTUNED
-        checks = seen is not None and (self.id_check.replaces or self.id_check.embeddings)
+        checks = seen is not None and (self.id_check.replaces or self.id_check.steps_to_watch)
         try:
             if not is_tuned and not checks:
                 return self.stepping.step(batch)

@@ -67,6 +67,8 @@ def try_remedies(
         ranked = tuple(kind for kind in ranked if kind not in ("lower-lr", "clip"))
     elif not found.failure.reproduced and found.cause == cause.NOT_REPRODUCED:
         ranked = ("retry",)
+    elif found.source.is_cast_to_ids:
+        ranked = _AROUND
     needed = [kind for kind in (("drop-rows", *_RESUMING) if by_rows else _RESUMING) if kind in ranked and recovery]
     if found.controls.trigger == ALWAYS and found.cause not in cause.IN_THE_BATCH:
         needed = []  # it raises at once, with a whole report

@@ -1,5 +1,6 @@
 """The claim, the evidence and the help for each cause."""
 
+import itertools
 import math
 from types import MappingProxyType
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional
@@ -86,9 +87,11 @@ def _bad_input(context: Context, found: Diagnosis, tried: Trials) -> Words:
         and not weights[np.nonzero(bad)[: weights.ndim]].any()
     ):
         advice = f"a weight of 0 does not remove it, since 0 times {kind} is NaN: replace it with a number, such as 0"
-    elif trace and root and trace.losses and not trace.lineage(trace.losses):
+    elif trace and root and trace.losses and not (trace.lineage(trace.losses) or found.source.is_cast_to_ids):
         advice = f"the loss hides the {kind} but its gradient does not: replace it before any op computes with it"
     facts: List[Optional[str]] = [f"{name}: {values.summarize(value)}; the first is at {index}"]
+    if found.source.is_cast_to_ids:
+        facts.append("it is cast to an integer, and used as an id or a class")
     if not root:
         facts.append(
             "no trace has followed it to the loss, but the batch before had no such value and did no harm"
@@ -296,9 +299,8 @@ def _not_reproduced(context: Context, found: Diagnosis, tried: Trials) -> Words:
             "suspect what a replay cannot repeat: a rare draw made outside the framework, "
             "a kernel that is not deterministic, or failing hardware"
         )
-        return Words(
-            f"{noticed}, but the replay stayed finite", advice, [ruled_out, evidence.guess_from_batch(context, found)]
-        )
+        facts = [ruled_out, _steps_without_a_loss(context, found), evidence.guess_from_batch(context, found)]
+        return Words(f"{noticed}, but the replay stayed finite", advice, facts)
     error = found.source.trace.error if found.source.trace else None
     if not found.source.trace:
         fact, advice = "this kind of run cannot be traced op by op", "look at the rows and the batch in the incident"
@@ -312,6 +314,16 @@ def _not_reproduced(context: Context, found: Diagnosis, tried: Trials) -> Words:
     return Words(
         f"{claim}, but the trace does not show where", advice, [fact, evidence.guess_from_batch(context, found)]
     )
+
+
+def _steps_without_a_loss(context: Context, found: Diagnosis) -> Optional[str]:
+    """Of steps that run in one call, only the last may log a loss."""
+    step = found.entry.position.step
+    earlier = (each for each in reversed(context.entries) if each.position.step < step)
+    silent = list(itertools.takewhile(lambda each: each.result and not each.result.losses, earlier))
+    if not silent or found.symptom.alarm is not Alarm.LOSS:
+        return None
+    return f"it may have begun at any step from {silent[-1].position.step} on: those before this one logged no loss"
 
 
 _WRITERS: Dict[str, Callable[[Context, Diagnosis, Trials], Words]] = {

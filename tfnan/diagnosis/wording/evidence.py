@@ -126,7 +126,7 @@ def damaged_variables(context: Context, found: Diagnosis) -> Optional[str]:
 
 def consequence(context: Context, found: Diagnosis) -> Optional[str]:
     """What the step did, and when that would have shown."""
-    if found.failure.error and not found.source.ids:
+    if found.failure.error and not (found.source.ids or found.source.is_cast_to_ids):
         return (
             f"a numerics check in the step raised {name_of(found.failure.error)} for it"
             if found.source.lineage
