@@ -56,7 +56,7 @@ def _pasted(build, fix, origin, stack):
         source = pathlib.Path(origin.file).read_text().splitlines()
         source[origin.line - 1] = source[origin.line - 1].replace(origin.source, fix)
         pathlib.Path("mended.py").write_text("\n".join(source))
-        build = runpy.run_path(str(pathlib.Path("mended.py").resolve()))[build.__name__]
+        build = runpy.run_path(str(pathlib.Path("mended.py").resolve()), run_name=build.__module__)[build.__name__]
     return faults.fresh(build)
 
 

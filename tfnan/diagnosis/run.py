@@ -210,6 +210,10 @@ class Run(abc.ABC):
         """A quick look at whether `own_turn` would give no variables. A run that `can_queue` needs it."""
         return False
 
+    def rows_by_device(self, batch: Batch) -> Optional[List[int]]:
+        """Where devices share a batch that `features` gives as one."""
+        return None
+
     def diagnosing(self) -> ContextManager[None]:
         """Around replays and traces, which the user's own instruments should not see."""
         return contextlib.nullcontext()

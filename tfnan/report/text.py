@@ -66,7 +66,10 @@ def headline(report: Report) -> str:
         when.append(f"{phrases.indices('row', report.rows)} of the batch")
     if report.records and report.recovery:  # the log of a recovery has only this line
         when.append(phrases.indices("record", report.records))
-    for noun, members in (("replica", report.replicas), ("worker", report.workers)):
+    for noun, members in (
+        ("rank" if "ranks" in report.details else "replica", report.replicas),
+        ("worker", report.workers),
+    ):
         if members:
             when.append(phrases.indices(noun, members))
     return report.message + (f" ({', '.join(when)})" if when else "")

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tfnan.report import text
+from tfnan.report.report import Report
+
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
@@ -44,6 +47,7 @@ def test_all_ranks_raise_at_the_same_step(ranks):
     for each in (rank["singular"] for rank in ranks):
         assert (each["raised"], each["last"], found(each)) == (True, 7, [("singular-gradient", 7, [12], [1])])
         assert "torch.sqrt" in each["reports"][0]["origin"]["source"]
+        assert "row 12 of the batch, rank 1)" in text.headline(Report.from_dict(each["reports"][0]))
 
 
 def test_a_bad_id_on_one_rank_leaves_none_waiting(ranks):

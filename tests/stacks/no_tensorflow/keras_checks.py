@@ -173,6 +173,29 @@ def test_a_train_step_of_the_users_own():
     assert found(guard) == [("domain-error", 4, (1,))] and "ops.max" in guard.reports[0].origin.source
 
 
+def test_the_operand_of_a_log_is_known_for_a_softmax():
+    (x, y), guard = table(), tfnan.NanGuard("stop")
+    x[3 * ROWS] = 1e4
+    fit(build(layers.Dense(3, "softmax"), layers.Lambda(lambda p: ops.log(p))), x, y, guard)
+    assert "which has the activation softmax" in " ".join(guard.reports[0].evidence)
+
+
+def test_a_constant_over_zero_gets_a_line_to_paste():
+    def weighed(h):
+        return 1 / ops.sum(h * h, -1, keepdims=True)
+
+    (x, y), guard = table(), tfnan.NanGuard("stop")
+    x[3 * ROWS] = 0
+    fit(build(layers.Lambda(weighed), layers.Activation("tanh")), x, y, guard)
+    assert "fix: return 1 / ops.maximum(" in str(guard.reports[0])
+
+
+def test_the_cast_of_a_layers_input_belongs_to_that_layer():
+    model, arguments = faults.fresh(faults.input_too_large_for_float16)
+    with pytest.raises(tfnan.DivergenceError, match=r'fix: keras.layers.Dense.units=4, dtype="float32"'):
+        model.fit(verbose=0, callbacks=[tfnan.NanGuard()], **arguments)
+
+
 @on_jax
 def test_a_glitch_among_steps_that_log_nothing_is_not_pinned_to_one():
     model, arguments = faults.fresh(faults.glitch_in_a_fused_loop)
@@ -207,3 +230,4 @@ def test_two_devices(sharded):
         assert len(guard.reports) == 1 and "sharded" in guard.warnings[0].message
     else:
         assert found(guard) == [("singular-gradient", 6, (5,))] and "ops.sqrt" in guard.reports[0].origin.source
+        assert guard.reports[0].replicas == (1,)

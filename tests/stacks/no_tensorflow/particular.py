@@ -1,6 +1,7 @@
 """The cases of the fault suite and the public reports that do not run on JAX or on PyTorch, each with its reason."""
 
 import os
+import shutil
 
 import keras
 import pytest
@@ -30,6 +31,7 @@ ON_TWO_REPLICAS = (
     "norm_on_the_second_replica",
     "schedule_that_ends_at_zero_on_two_replicas",
 )
+ALWAYS_COMPILED = "where_hides_an_overflow"
 NOT_ON = {
     "jax": {
         "ctc_label_with_too_few_frames": "the loss stays finite",
@@ -55,7 +57,8 @@ def only_what_applies(request):
 
 
 @pytest.fixture(autouse=True)
-def without_torch_compile(monkeypatch):
-    """It takes a minute for each case, so it is used only where TFNAN_TORCH_COMPILE is set."""
-    if BACKEND == "torch" and not os.environ.get("TFNAN_TORCH_COMPILE"):
+def without_torch_compile(request, monkeypatch):
+    """It takes up to a minute for each case, so it is used for one, or for all where TFNAN_TORCH_COMPILE is set."""
+    is_wanted = os.environ.get("TFNAN_TORCH_COMPILE") or (ALWAYS_COMPILED in request.node.name and shutil.which("g++"))
+    if BACKEND == "torch" and not is_wanted:
         monkeypatch.setattr("torch.compile", lambda function: function)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import random
+import shutil
 import subprocess
 import sys
 import weakref
@@ -152,6 +153,19 @@ def test_a_value_written_through_a_view_is_followed():
     report = report_of(*loop(Apply(scatter)), x, y)
     assert (report.cause, report.rows, report.origin.op) == ("domain-error", (4,), "log")
     assert "guard-op" in verified(report)
+
+
+def test_a_compiled_model_is_unchanged_and_its_fault_is_traced():
+    x, y = data()
+    plain, guarded, failing = [loop(Apply(radius)) for _ in "abc"]
+    for _, state in plain, guarded, failing:
+        state[0].compile(backend="inductor" if shutil.which("g++") else "aot_eager")
+    train(*plain, x, y)
+    train(*guarded, x, y, on_divergence="raise")
+    assert_same(guarded[1], plain[1])
+    x[13, 2] = 0
+    report = report_of(*failing, x, y)
+    assert (report.cause, report.step, report.rows, report.origin.op) == ("singular-gradient", 13, (2,), "sqrt")
 
 
 def test_the_collapse_of_a_loss_scale():

@@ -80,6 +80,13 @@ class JaxRun(DenseRun):
         leaves = jax.tree.leaves(batch.stacked if isinstance(batch, Slice) else batch)
         return sum(getattr(each, "nbytes", 0) // (len(each) if isinstance(batch, Slice) else 1) for each in leaves)
 
+    def rows_by_device(self, batch: Batch) -> Optional[List[int]]:
+        first = next(iter(jax.tree.leaves(self.whole(batch))), None)
+        if not isinstance(first, jax.Array) or not first.size or not first.ndim:
+            return None
+        share = first.sharding.shard_shape(first.shape)[0]
+        return [share] * (len(first) // share)
+
     def prepare(self, batch: Batch) -> _Shape:
         """The first batch of each shape has the step traced, which the real call then finds done."""
         is_slice = isinstance(batch, Slice)

@@ -36,6 +36,7 @@ class Interpreter:
         self._layers = dict(keras_api.layer_paths(model))
         self.places: Dict[int, Place] = {}
         self.scalars: List[Key] = []
+        self._autocasts: Dict[Key, int] = {}  # inputs of a layer that no op has taken yet, with the op that cast them
         self._origins: Dict[Tuple[int, int], Tuple[Origin, Place, Origin]] = {}
         self._raw: Dict[Key, Tensor] = {}  # ids as they were before negative ones were wrapped
 
@@ -81,11 +82,17 @@ class Interpreter:
             return self._while(params, inputs, origin)
         if name == "scan":
             return self._scan(equation, inputs, origin, place)
-        softmax = _SOFTMAXES.get(origin.nn_function()) if name == "sub" and place.site.phase == sites.FORWARD else None
-        if softmax and jnp.isneginf(inputs[1][1]).any():  # a whole row is masked
+        is_forward = name in ("sub", "div") and place.site.phase == sites.FORWARD
+        softmax = _SOFTMAXES.get(origin.nn_function()) if is_forward else None
+        if softmax and name == "sub" and jnp.isneginf(inputs[1][1]).any():  # a whole row is masked
             axes = tuple(at for at, size in enumerate(inputs[1][1].shape) if size == 1)
             return self._call(softmax, functools.partial(_less_highest, axes), inputs[:1], place)
-        return self._primitive(equation, inputs, place)
+        if softmax == "softmax" and name == "div":
+            return self._call(softmax, functools.partial(_bind, equation, (0, 1)), inputs, place)
+        made = self._primitive(equation, inputs, place)
+        if name == "convert_element_type" and any(each.function.endswith("convert_input") for each in origin.frames):
+            self._autocasts[made[0][0]] = len(self._trace.ops) - 1
+        return made
 
     def _primitive(self, equation: Any, inputs: List[Tensor], place: Place) -> List[Tensor]:
         name, order, given = equation.primitive.name, range(len(inputs)), inputs
@@ -154,6 +161,9 @@ class Interpreter:
         self, name: str, kernel: Optional[Kernel], inputs: Sequence[Tensor], outputs: Sequence[Any], place: Place
     ) -> List[Tensor]:
         self.places[len(self._trace.ops)] = place
+        for key, _ in inputs if place.site.layer else ():
+            if key in self._autocasts:
+                op_sites.move_into(self._trace, self.places, self._autocasts.pop(key), place.site.layer or "")
         made = self._recorder.op(name, kernel, inputs, outputs, place.site)
         self.scalars += [key for key, value in made if arrays.is_float(value) and not value.ndim]
         return made

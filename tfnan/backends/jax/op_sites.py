@@ -53,6 +53,17 @@ def _layer(scopes: Sequence[str], paths: Sequence[str]) -> Optional[str]:
     return None
 
 
+def move_into(trace: Trace, places: Dict[int, Place], op_index: int, path: str) -> None:
+    """Keras casts a layer's input before it enters that layer's scope. It is the next layer on the way to `path`."""
+    site = places[op_index].site
+    if not site.layer or path.startswith(f"{site.layer}/"):
+        site = site._replace(layer="/".join(path.split("/")[: (site.layer or "").count("/") + 2]))
+        trace.ops[op_index], places[op_index] = (
+            trace.ops[op_index]._replace(site=site),
+            places[op_index]._replace(site=site),
+        )
+
+
 def objectives(trace: Trace, places: Dict[int, Place], scalars: Sequence[Key], logs: Collection[Key]) -> List[Key]:
     """What gradients were taken of, as the step logs it or as `jax.grad` drops it. A jaxpr does not mark that.
 

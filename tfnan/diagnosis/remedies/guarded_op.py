@@ -65,13 +65,15 @@ def uses_of(trace: Trace, op_index: int, kind: Optional[str] = None) -> Tuple[st
         return "", [], None
     code = source_line.without_comment(linecache.getline(op.site.file, op.site.line or 0).strip())
     found, same = source_line.uses(code, kind or op.kind), _same_ops(trace, op)
+    if not found and (kind or op.kind) == "reciprocal":  # as PyTorch computes a number over a tensor
+        found = source_line.uses(code, "division")
     return code, found, found[same.index(op_index) % len(found)] if found and len(same) % len(found) == 0 else None
 
 
 def _line(trace: Trace, op_index: int, clamp: Clamp) -> Optional[str]:
     """The other such ops of the line are guarded too, as they would fail next; but not other divisions or powers."""
     op, (code, found, guilty) = trace.ops[op_index], uses_of(trace, op_index)
-    chosen = [guilty] if op.kind in ("division", "pow") or not guilty else found
+    chosen = [guilty] if op.kind in ("division", "reciprocal", "pow") or not guilty else found
     is_plain = not source_line.module_of(Use(0, 0, ""), code)  # so its file must show which module is in use
     text = "".join(linecache.getlines(op.site.file or "")) if is_plain else code
     change = functools.partial(source_line.clamped, clamp=clamp, file_text=text)

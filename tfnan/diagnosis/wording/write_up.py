@@ -16,7 +16,8 @@ _MOST_HOPS = 60
 
 def report_of(context: Context, found: Diagnosis, tried: Trials) -> Report:
     words = causes.words(context, found, tried)
-    replicas = context.run.features(found.entry.batch) if found.entry.batch is not None else [{}]
+    run, batch = context.run, found.entry.batch
+    sizes = [] if batch is None else run.rows_by_device(batch) or batches.replica_rows(run.features(batch))
     shows_consequence = found.cause not in (cause.RUNAWAY, cause.COLLAPSE)
     facts = [
         *words.evidence,
@@ -32,9 +33,9 @@ def report_of(context: Context, found: Diagnosis, tried: Trials) -> Report:
         _help(words.help, tried),
         found.mode,
         *found.entry.position,
-        context.run.global_step(),
+        run.global_step(),
         rows=tuple(tried.rows),
-        replicas=_replicas(found, tried, batches.replica_rows(replicas)),
+        replicas=_replicas(found, tried, sizes),
         origin=found.source.origin,
         first_hit=hit and origin.with_source(hit),
         evidence=tuple(fact for fact in facts if isinstance(fact, str)),

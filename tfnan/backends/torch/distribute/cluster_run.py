@@ -1,6 +1,7 @@
 """All ranks as one Run, on rank 0."""
 
 import contextlib
+import dataclasses
 import math
 import weakref
 from typing import Any, ContextManager, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
@@ -16,6 +17,7 @@ from tfnan.diagnosis.batches import Features
 from tfnan.diagnosis.run import UNTUNED, Batch, Results, Run, State, StepFailed, StepResult, Tuning, Untried
 from tfnan.diagnosis.trace.trace import Trace
 from tfnan.monitor.driver import Take
+from tfnan.report.report import Report
 
 
 def wrappers_of(run: TorchRun) -> List[Any]:
@@ -45,7 +47,8 @@ class ClusterRun(Run):
         self._indices: Dict[_Place, int] = {}
         self.alive: weakref.WeakValueDictionary[int, Shared] = weakref.WeakValueDictionary()
         self.edited: List[int] = []
-        self.advice, self.vocabularies, self._trials = self._local.advice, self._local.vocabularies, 0
+        self.advice = self._local.advice._replace(annotate=_with_ranks)
+        self.vocabularies, self._trials = self._local.vocabularies, 0
         self.cannot_replay = self._local.cannot_replay
         self.tracer = None if self.cannot_replay else self._local.tracer._replace(run=self._trace)  # type: ignore[union-attr]
         self.discover()
@@ -193,3 +196,7 @@ def _joined(results: Sequence[StepResult]) -> StepResult:
         empty=any(each.empty for each in results),
         bad_ids=tuple(found for each in results for found in each.bad_ids),
     )
+
+
+def _with_ranks(report: Report) -> Report:
+    return dataclasses.replace(report, details={**report.details, "ranks": list(report.replicas)})
