@@ -121,9 +121,9 @@ def of_loop(is_transformer, make_data, rows, steps, rounds, name):
 
 # How to start a variant, its data, the rows of a batch, steps in a turn, and turns.
 WORKLOADS = {
-    "mlp": (functools.partial(of_keras, workloads.mlp), workloads.table, 32, 25, 80),
+    "mlp": (functools.partial(of_keras, workloads.mlp), workloads.table, 32, 25, 240),
     "transformer": (functools.partial(of_keras, workloads.transformer), workloads.text, 16, 10, 50),
-    "loop-mlp": (functools.partial(of_loop, False), workloads.table, 32, 25, 120),
+    "loop-mlp": (functools.partial(of_loop, False), workloads.table, 32, 25, 240),
     "loop-transformer": (functools.partial(of_loop, True), workloads.text, 16, 10, 50),
 }
 
@@ -146,6 +146,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS)[: 2 if BACKEND == "jax" else 4])
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("always", ".*(guard-fault|detection-only)")  # the figure would then be of less work
     for workload in parser.parse_args().workloads:
         measure(workload)
 

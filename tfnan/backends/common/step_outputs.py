@@ -8,12 +8,13 @@ _FLOAT32_RESOLUTION, _TESTS_OF_A_MEAN = 2.4e-7, 3
 
 def scalars(outputs: Any, is_float: Callable[[Any], bool]) -> Dict[str, Any]:
     """The floats that a step returns, by name. A bare value, or the first of a plain tuple, is the loss."""
-    if is_float(outputs):
-        return {"loss": outputs}
-    if any("loss" in name.lower() for name in getattr(outputs, "_fields", ())):
-        outputs = outputs._asdict()
-    if not isinstance(outputs, Mapping):
-        return scalars(outputs[0], is_float) if isinstance(outputs, (list, tuple)) and outputs else {}
+    if type(outputs) is not dict:
+        if is_float(outputs):
+            return {"loss": outputs}
+        if any("loss" in name.lower() for name in getattr(outputs, "_fields", ())):
+            outputs = outputs._asdict()
+        if not isinstance(outputs, Mapping):
+            return scalars(outputs[0], is_float) if isinstance(outputs, (list, tuple)) and outputs else {}
     found = {}
     for name, value in outputs.items():
         if is_float(value):

@@ -70,9 +70,9 @@ class StepReader:
                     self._own[name].test(float(numbers[name]), before, rows)
             self._is_settled = all(own.is_settled for own in self._own.values())
         scale = self._rates.scale() if self._rates.has_scale else None
-        return functools.partial(self._results, start, numbers, rows, rates, bad_ids, scale)
+        return functools.partial(self.read, start, numbers, rows, rates, bad_ids, scale)
 
-    def _results(
+    def read(
         self,
         start: Optional[Start],
         held: Mapping[str, Any],
@@ -81,6 +81,7 @@ class StepReader:
         bad_ids: Sequence[BadIds],
         held_scale: Optional[Tuple[Any, Any]],
     ) -> List[StepResult]:
+        """In the order of the steps. It waits for the device."""
         if start:
             self._last_scale = (float(start.scale[0]), int(start.scale[1])) if start.scale else (math.inf, -1)
             for name, sums in start.sums.items():

@@ -111,7 +111,7 @@ class JaxRun(DenseRun):
         self.store.advance(mode, state)
         if start or shapes or self.rates.has_scale or mode != "train":
             return outputs, self._results(start, outputs, batches, shapes, rates)
-        return outputs, lambda: self._results(None, outputs, batches, (), rates)()  # nothing in it can change
+        return outputs, functools.partial(JaxRun._read_late, self, outputs, batches, rates)
 
     def step(self, batch: Batch, tuning: Tuning = UNTUNED, once: bool = False) -> StepResult:
         """One compilation costs less than one for each op, so `once` makes no difference."""
@@ -171,6 +171,11 @@ class JaxRun(DenseRun):
                     self.store.frozen.add(index)
         return IdCheck(closed, len(jax.tree.leaves(batch)))
 
+    def _read_late(self, outputs: Any, batches: Sequence[Batch], rates: Sequence[Any]) -> Sequence[StepResult]:
+        """For steps of training of which nothing can change before they are read."""
+        rows = [self.prepare(batch).rows for batch in batches]
+        return self.reader.read(None, _means(outputs), rows, rates, (), None)
+
     def _results(
         self,
         start: Optional[Start],
@@ -189,7 +194,7 @@ class JaxRun(DenseRun):
         if self.stepping.mode == "predict":
             numbers = {"output": _worst([each for each in jax.tree.leaves(outputs) if arrays.is_float(each)])}
         else:
-            numbers = {name: _Mean(each) for name, each in step_outputs.scalars(outputs, _is_float_array).items()}
+            numbers = _means(outputs)
         return self.reader.end(start, numbers, [each.rows for each in shapes], rates, checks)
 
     def _trace(self, batch: Batch, trace: Trace) -> None:
@@ -225,6 +230,10 @@ class _Mean(NamedTuple):
     def __float__(self) -> float:
         array = np.asarray(self.value)
         return float(array) if not array.ndim else float(array.mean(dtype=np.float64)) if array.size else 0.0
+
+
+def _means(outputs: Any) -> Dict[str, _Mean]:
+    return {name: _Mean(each) for name, each in step_outputs.scalars(outputs, _is_float_array).items()}
 
 
 def _is_float_array(value: Any) -> bool:
