@@ -84,6 +84,15 @@ class StepResult(NamedTuple):
 Results = Callable[[], Sequence[StepResult]]  # of steps that were taken in one go; calling it waits for the device
 
 
+def raising(error: BaseException) -> Callable[[], Any]:
+    """As the Results of a step, it hands the driver a fault of tfnan's own, and the step stands."""
+
+    def fail() -> Any:
+        raise error
+
+    return fail
+
+
 class Tuning(NamedTuple):
     """A change to the optimizers that needs no change of code. `rate` replaces whatever rate they would use."""
 

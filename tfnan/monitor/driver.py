@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterable, Iterator, List, NamedTuple, Optional
 
 from tfnan.diagnosis import replay
 from tfnan.diagnosis.context import Entry
-from tfnan.diagnosis.run import Results, Run, StepFailed
+from tfnan.diagnosis.run import Results, Run, StepFailed, raising
 from tfnan.monitor import patches
 from tfnan.monitor.error import DivergenceError
 from tfnan.monitor.monitor import Monitor, Queue, Steps
@@ -29,6 +29,30 @@ TAKEN = Outcome.TAKEN  # for each step, since looking a member up runs Python co
 class Step(NamedTuple):
     outcome: Outcome
     outputs: Any = None  # of a step that ran to its end, even if it was undone
+
+
+class OwnTurn:
+    """`run.own_turn()`, whose faults go to `on_fault`. It then gives no variables."""
+
+    def __init__(self, run: Run, on_fault: Callable[[Exception], None]) -> None:
+        self._run, self._on_fault = run, on_fault
+        self._turn: Any = None
+
+    def __enter__(self) -> Sequence[int]:
+        try:
+            turn = self._run.own_turn()
+            edited, self._turn = turn.__enter__(), turn
+            return edited
+        except Exception as error:
+            self._on_fault(error)
+            return ()
+
+    def __exit__(self, *raised: Any) -> None:
+        try:
+            if self._turn:
+                self._turn.__exit__(*raised)
+        except Exception as error:
+            self._on_fault(error)
 
 
 class Driver:
@@ -52,7 +76,10 @@ class Driver:
     def step(self, steps: Steps, take: Take, unguarded: Callable[[], Any]) -> Step:
         with self._lock:
             room = self._room - len(steps)
-            is_queued = room >= 0 and self.run.is_untouched()
+            try:
+                is_queued = room >= 0 and self.run.is_untouched()
+            except Exception as error:
+                return Step(TAKEN, self.step_after_fault(error, unguarded))
             if is_queued:
                 self._room, self._is_busy, self._thread = 0, True, threading.get_ident()
                 try:
@@ -63,7 +90,7 @@ class Driver:
                         return Step(TAKEN, outputs)
                     take = lambda: (outputs, results)  # noqa: E731
                 except BaseException as error:
-                    take = _raising(error)
+                    take = raising(error)
                 finally:
                     self._is_busy = False
                 self._queue.append((steps, None))
@@ -98,6 +125,11 @@ class Driver:
         self._monitor.give_up(error)
         self._end()
 
+    def step_after_fault(self, error: Exception, unguarded: Callable[[], Any]) -> Any:
+        """In the place of `step`, where tfnan has failed to get ready for it."""
+        self.give_up(error)
+        return unguarded()
+
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
         """Around a save. In another thread, or a signal handler within a step, a snapshot replaces ruined state."""
@@ -124,7 +156,7 @@ class Driver:
         """The user's `on_report` is called once the turn is over, so that it may save from any thread."""
         self.reporter.holds += 1
         try:
-            with self._lock, contextlib.nullcontext(()) if self._is_busy else self.run.own_turn() as edited:
+            with self._lock, contextlib.nullcontext(()) if self._is_busy else OwnTurn(self.run, self.give_up) as edited:
                 was_busy, self._is_busy, self._thread, self._room = self._is_busy, True, threading.get_ident(), 0
                 try:
                     if self._queue:
@@ -178,7 +210,7 @@ class Driver:
         try:
             outputs, results = take()
         except StepFailed as error:
-            outputs, results, failed = None, _raising(error), error
+            outputs, results, failed = None, raising(error), error
         instead = self._tell(self._monitor.validated, run, [Entry(*step, {}) for step in steps], results)
         if self.status.stopped:
             return Step(Outcome.STOPPED)
@@ -227,13 +259,6 @@ def _abort_at_exit(alive: Callable[[], Optional[Driver]]) -> None:
     driver = alive()
     if driver and not driver.status.off:
         driver.abort()
-
-
-def _raising(error: BaseException) -> Callable[[], Any]:
-    def fail() -> Any:
-        raise error
-
-    return fail
 
 
 def _count_again(run: Run, means: dict, batches: Sequence[Any]) -> None:

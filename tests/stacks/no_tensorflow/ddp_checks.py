@@ -59,3 +59,9 @@ def test_sharded_state_gets_detection_and_is_told_so(ranks):
     for each in (rank["sharded"] for rank in ranks):
         assert each["last"] == 4 and len(each["reports"]) == 1
     assert "the state is sharded" in ranks[0]["sharded"]["warnings"][0]
+
+
+def test_a_fault_of_tfnan_on_one_rank_leaves_the_run_alone(ranks):
+    for each in ranks:
+        assert all(outcome["weights"] == each["plain"]["weights"] for outcome in each["bugs"])
+    assert all("a bug in tfnan" in outcome["warnings"][0] for outcome in ranks[0]["bugs"])

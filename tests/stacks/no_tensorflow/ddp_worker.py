@@ -2,14 +2,18 @@
 
 import contextlib
 import datetime
+import itertools
 import json
 import sys
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch import nn
 
 import tfnan
+from tfnan.backends.torch.store import Store
+from tfnan.backends.torch.torch_run import TorchRun
 
 RANK, STEPS = int(sys.argv[1]), 16
 
@@ -77,6 +81,19 @@ def sharded(model):
     return fully_shard(model)
 
 
+def with_a_bug(x, rank, owner, name):
+    """From its fifth call on, on one rank."""
+    calls, own = itertools.count(), getattr(owner, name)
+
+    def broken(*args):
+        if rank == RANK and next(calls) >= 4:
+            raise RuntimeError("a bug in tfnan")
+        return own(*args)
+
+    with mock.patch.object(owner, name, broken):
+        return train(x, normalized, on_divergence="raise")
+
+
 dist.init_process_group("gloo", f"file://{sys.argv[2]}/meet", datetime.timedelta(seconds=60), 2, RANK)
 x = torch.randn(STEPS, 8, 4, generator=torch.Generator().manual_seed(RANK))
 ids = torch.randint(10, (STEPS, 8, 2), generator=torch.Generator().manual_seed(RANK))
@@ -88,6 +105,17 @@ results = {
     "singular": train(planted(x, 0, (1, 7, 4)), rooted, on_divergence="raise"),
     "id": train(planted(ids, 12, (1, 5, 6)), embedded, on_divergence="stop"),
     "sharded": train(planted(x, torch.nan, (1, 4, 0)), rooted, sharded, on_divergence="stop"),
+    "bugs": [
+        with_a_bug(x, rank, *place)
+        for rank in (0, 1)
+        for place in (
+            (TorchRun, "kept"),
+            (Store, "begin_turn"),
+            (Store, "before_step"),
+            (Store, "after_step"),
+            (Store, "end_turn"),
+        )
+    ],
 }
 print(json.dumps(results))
 dist.destroy_process_group()

@@ -231,3 +231,28 @@ def test_two_devices(sharded):
     else:
         assert found(guard) == [("singular-gradient", 6, (5,))] and "ops.sqrt" in guard.reports[0].origin.source
         assert guard.reports[0].replicas == (1,)
+
+
+def broken(*args, **kwargs):
+    raise RuntimeError("a bug in tfnan")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "common.step_reader.StepReader.begin",
+        "common.step_outputs.scalars",
+        "{}.store.Store.is_untouched",
+        "{}.store.Store.begin_turn",
+        "{}.store.Store.end_turn",
+        "jax.jax_run.JaxRun.prepare" if keras.backend.backend() == "jax" else "torch.torch_run.TorchRun.kept",
+    ],
+)
+def test_a_fault_of_tfnan_leaves_a_healthy_run_alone(name, monkeypatch, caplog):
+    (x, y), plain, guarded = table(120), build(), build()
+    fit(plain, x, y, validation_split=0.1)
+    monkeypatch.setattr("tfnan.backends." + name.format(keras.backend.backend()), broken)
+    with pytest.warns(tfnan.TfnanWarning, match="a bug in tfnan"):
+        fit(guarded, x, y, tfnan.NanGuard(), validation_split=0.1)
+    np.testing.assert_equal(guarded.get_weights(), plain.get_weights())
+    caplog.clear()

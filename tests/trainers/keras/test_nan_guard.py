@@ -13,6 +13,7 @@ from tensorflow.python.training.basic_session_run_hooks import NanLossDuringTrai
 import tfnan
 from tests import faults
 from tests.faults import at, data, net, regression
+from tfnan.backends.tensorflow import function_run
 from tfnan.diagnosis import cause
 from tfnan.diagnosis.remedies import guarded_op
 from tfnan.monitor import divergence_detector, record
@@ -300,6 +301,8 @@ def broken(*args, **kwargs):
         (stepper.Stepper, "prepare"),
         (stepper.Stepper, "__init__"),
         (record.Record, "add"),
+        (function_run.FunctionRun, "own_turn"),
+        (function_run, "Taken"),
     ],
 )
 def test_fault_of_tfnan_leaves_a_healthy_run_alone(owner, name, monkeypatch):

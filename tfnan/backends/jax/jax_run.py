@@ -18,7 +18,7 @@ from tfnan.backends.jax import arrays, jaxpr_trace, op_sites
 from tfnan.backends.jax.lookups import IdCheck
 from tfnan.backends.jax.store import Groups, Store
 from tfnan.checks.state import Role
-from tfnan.diagnosis.run import UNTUNED, Batch, Results, StepResult, Tracer, Tuning
+from tfnan.diagnosis.run import UNTUNED, Batch, Results, StepResult, Tracer, Tuning, raising
 from tfnan.diagnosis.trace.trace import Trace
 
 StepFunction = Callable[[Groups, Batch], Tuple[Any, Groups]]
@@ -105,13 +105,22 @@ class JaxRun(DenseRun):
 
         Their `shapes` are needed only while the step `may_look_up`.
         """
-        start, mode = self.reader.begin(), self.stepping.mode
-        rates = [self.rates.upcoming()] if len(batches) == 1 else [self.rates.upcoming() for _ in batches]
+        mode, fault = self.stepping.mode, None
+        try:
+            start = self.reader.begin()
+            rates = [self.rates.upcoming()] if len(batches) == 1 else [self.rates.upcoming() for _ in batches]
+        except Exception as error:
+            fault = error
         outputs, state = call(self.store.state(mode), drawn)
         self.store.advance(mode, state)
-        if start or shapes or self.rates.has_scale or mode != "train":
+        if fault:
+            return outputs, raising(fault)
+        if not (start or shapes or self.rates.has_scale) and mode == "train":
+            return outputs, functools.partial(JaxRun._read_late, self, outputs, batches, rates)
+        try:
             return outputs, self._results(start, outputs, batches, shapes, rates)
-        return outputs, functools.partial(JaxRun._read_late, self, outputs, batches, rates)
+        except Exception as error:
+            return outputs, raising(error)
 
     def step(self, batch: Batch, tuning: Tuning = UNTUNED, once: bool = False) -> StepResult:
         """One compilation costs less than one for each op, so `once` makes no difference."""

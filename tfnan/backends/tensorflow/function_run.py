@@ -43,7 +43,7 @@ from tfnan.backends.tensorflow.step_reader import StepReader, Taken
 from tfnan.backends.tensorflow.variables import Store, has_value
 from tfnan.diagnosis import batches
 from tfnan.diagnosis.batches import Features
-from tfnan.diagnosis.run import UNTUNED, Batch, IdRange, Results, Run, State, StepResult, Tuning
+from tfnan.diagnosis.run import UNTUNED, Batch, IdRange, Results, Run, State, StepResult, Tuning, raising
 from tfnan.diagnosis.trace.trace import Trace
 
 StepFunction = Callable[[Batch], Any]
@@ -153,9 +153,13 @@ class FunctionRun(Run):
 
     def take(self, batch: Batch, rows: Sequence[int]) -> Tuple[Any, Results]:
         """The real step: what it returns, and a way to read it later."""
-        start = self.reader.begin()
+        try:
+            start = self.reader.begin()
+            rate = self.rates.upcoming() if self._first_call is None else None
+        except Exception as error:
+            return self.stepping.step(batch), raising(error)
         if self._first_call is None:
-            return self._finish(start, batch, rows, self.rates.upcoming(), *self._call(batch, UNTUNED, is_real=True))
+            return self._finish(start, batch, rows, rate, *self._call(batch, UNTUNED, is_real=True))
         traced, self._first_call = self._first_call, None
         outputs = traced(structure.as_tensors(batch))
         self.store.discover(traced.graph.variables, first_values={})
@@ -346,9 +350,11 @@ class FunctionRun(Run):
         bad_ids = (
             functools.partial(self.bad_ids, batch) if found is None else functools.partial(tuple, dict.fromkeys(found))
         )
-        return outputs, self.reader.end(
-            start, [Taken(step_outputs.scalars(outputs), rows, rate, self.reader.scale(), bad_ids)]
-        )
+        try:
+            taken = Taken(step_outputs.scalars(outputs), rows, rate, self.reader.scale(), bad_ids)
+            return outputs, self.reader.end(start, [taken])
+        except Exception as error:
+            return outputs, raising(error)
 
 
 def _optimizers(owners: Sequence[Any]) -> List[Any]:

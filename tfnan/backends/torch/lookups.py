@@ -166,4 +166,6 @@ def _are_ids(value: Any, is_cast: bool = False) -> bool:
     """Not within `vmap` or the compiler, where a tensor has no values that could be kept."""
     if torch.compiler.is_compiling() or type(value) is not torch.Tensor or value.is_meta or not value.numel():
         return False
+    if value.layout is not torch.strided or value.is_nested:
+        return False
     return (is_cast or value.dtype in (torch.int32, torch.int64)) and not torch_internals.is_mapped(value)

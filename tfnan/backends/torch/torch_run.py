@@ -17,7 +17,7 @@ from tfnan.backends.common.step_reader import StepReader
 from tfnan.backends.torch import arrays, dispatch_trace, kernels, lookups, owners, torch_internals
 from tfnan.backends.torch.rates import TorchRates, vectorized
 from tfnan.backends.torch.store import Store, is_sharded
-from tfnan.diagnosis.run import UNTUNED, Batch, Results, StepFailed, StepResult, Tracer, Tuning
+from tfnan.diagnosis.run import UNTUNED, Batch, Results, StepFailed, StepResult, Tracer, Tuning, raising
 from tfnan.diagnosis.trace.trace import Trace
 
 SHARDED = "the state is sharded, so no one process can copy it or take a step alone"
@@ -78,25 +78,30 @@ class TorchRun(DenseRun):
 
     def take(self, batch: Batch, rows: int) -> Tuple[Any, Results]:
         """The real step: what it returns, and a way to read it later."""
-        start, rate, store = self.reader.begin(), self.rates.upcoming(), self.store
         seen: List[lookups.Extremes] = []
-        if self.stepping.mode != "train":
-            outputs, has_grown = self._call(batch, UNTUNED, seen), False
-        else:
-            store.before_step()
-            try:
-                outputs = self._call(batch, UNTUNED, seen)
-            finally:
-                has_grown = store.after_step()
-        if self.id_check.steps_to_watch:
-            self.id_check.note(seen)
-        numbers = self._numbers(outputs)
-        read = self.reader.end(start, numbers, (rows,), (rate,))
-        if self.on_accelerator:
-            self.is_suspect = has_grown
-        else:
-            is_usual = math.isfinite(sum(map(float, numbers.values()))) and 0 <= (rate or 0) < math.inf
-            self.is_suspect = has_grown or not is_usual or (bool(seen or self.rates.has_scale) and self._is_odd(seen))
+        trains, self.is_suspect = self.stepping.mode == "train", True
+        try:
+            start, rate = self.reader.begin(), self.rates.upcoming()
+            if trains:
+                self.store.before_step()
+        except Exception as error:
+            return self.stepping.step(batch), raising(error)
+        try:
+            outputs = self._call(batch, UNTUNED, seen)
+        except BaseException:
+            with contextlib.suppress(Exception):  # the step's own error comes first
+                if trains:
+                    self.store.after_step()
+            raise
+        try:
+            has_grown = trains and self.store.after_step()
+            if self.id_check.steps_to_watch:
+                self.id_check.note(seen)
+            numbers = self._numbers(outputs)
+            read = self.reader.end(start, numbers, (rows,), (rate,))
+            self.is_suspect = has_grown or not (self.on_accelerator or self._is_usual(numbers, rate, seen))
+        except Exception as error:
+            return outputs, raising(error)
         return outputs, (lambda: [_with_ids(read()[0], seen)]) if seen else read
 
     def step(self, batch: Batch, tuning: Tuning = UNTUNED, once: bool = False) -> StepResult:
@@ -127,10 +132,12 @@ class TorchRun(DenseRun):
     def global_step(self) -> Optional[int]:
         return self.rates.global_step() if isinstance(self.rates, KerasRates) else None
 
-    def _is_odd(self, seen: Sequence[lookups.Extremes]) -> bool:
-        """Whether an id is out of range, or the loss scale could collapse."""
-        scale = self.rates.scale()
-        return bool(lookups.out_of_range(seen)[0] or (scale and not float(scale[0]) > 1))
+    def _is_usual(self, numbers: Dict[str, Any], rate: Optional[float], seen: Sequence[lookups.Extremes]) -> bool:
+        """The numbers and the rate are finite, the ids are in range, and the loss scale is far from a collapse."""
+        if not (math.isfinite(sum(map(float, numbers.values()))) and 0 <= (rate or 0) < math.inf):
+            return False
+        scale = self.rates.has_scale and self.rates.scale()
+        return not (seen and lookups.out_of_range(seen)[0]) and (not scale or float(scale[0]) > 1)
 
     def _grad_mode(self) -> ContextManager[Any]:
         """A check or a save may come from within `no_grad` or `inference_mode`."""

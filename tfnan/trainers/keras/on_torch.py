@@ -28,6 +28,7 @@ class _Stepper(backend.Stepper):
     def __init__(self, model: Any, name: str, function: Any, store: Optional[Store] = None) -> None:
         self.function, self._model, self._name = function, model, name
         self._given: Sequence[Batch] = ()
+        self._drawn: List[Batch] = []
         self._rows: Sequence[int] = ()
         trackers = None if name == "predict" else lambda: model.metrics
         is_compiled = bool(model.jit_compile and not model.run_eagerly)
@@ -44,14 +45,15 @@ class _Stepper(backend.Stepper):
 
     def draw(self, iterator: Any, may_end: bool) -> List[Batch]:
         self._given = list(iterator)
-        drawn, self._rows = zip(*map(self.run.kept, self._given))
-        return list(drawn)
+        self._drawn = list(self._given)
+        return self._drawn
 
     def rows(self, drawn: Sequence[Batch]) -> List[int]:
         return list(self._rows)
 
     def prepare(self, drawn: Sequence[Batch]) -> None:
-        """Keras has built the variables, and nothing here is compiled ahead."""
+        """Puts copies for the record in the place of what was drawn."""
+        self._drawn[:], self._rows = zip(*map(self.run.kept, self._given))
 
     def take(self, drawn: Sequence[Batch]) -> Tuple[Any, Results]:
         if len(drawn) == 1:

@@ -78,8 +78,7 @@ class GuardedStep:
         try:
             batch, rows = run.kept(given)
         except Exception as error:
-            driver.give_up(error)
-            return unguarded()
+            return driver.step_after_fault(error, unguarded)
         position, self._count = Position(self._count), self._count + 1
         outcome, outputs = driver.step(((position, batch),), functools.partial(run.take, given, rows), unguarded)
         if outcome is TAKEN:

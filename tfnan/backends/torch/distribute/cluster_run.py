@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import weakref
 from typing import Any, ContextManager, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
@@ -9,7 +10,7 @@ from typing import Any, ContextManager, Dict, Iterable, Iterator, List, NamedTup
 import torch.distributed as dist
 
 from tfnan.backends import keras_api
-from tfnan.backends.torch.distribute.link import TAKE, Link, Rank, answer_of
+from tfnan.backends.torch.distribute.link import TAKE, Link, Rank, answer_of, result_of, unless_failed
 from tfnan.backends.torch.torch_run import TorchRun
 from tfnan.checks.state import Role
 from tfnan.diagnosis import batches
@@ -99,9 +100,8 @@ class ClusterRun(Run):
     def take(self, take: Take) -> Tuple[Any, Results]:
         self._link.tell((TAKE, ()))
         outputs, results = take()
-        joined = _joined(self._link.gather(results()[0]))
-        self.discover()
-        return outputs, lambda: [joined]
+        answers = self._link.gather(result_of(results))
+        return outputs, functools.partial(self._results, answers)
 
     def step(self, batch: Shared, tuning: Tuning = UNTUNED, once: bool = False) -> StepResult:
         answers = self._ask("step", batch.number, tuning, once)
@@ -142,10 +142,12 @@ class ClusterRun(Run):
     def _ask(self, method: str, *args: Any) -> List[Any]:
         self._link.tell((method, args))
         answers = self._link.gather(answer_of(self._rank, method, args))
-        for each in answers:
-            if isinstance(each, Exception):
-                raise each
-        return answers
+        return unless_failed(answers)
+
+    def _results(self, answers: List[Any]) -> List[StepResult]:
+        """The monitor asks for them at once, since a cluster never runs ahead."""
+        self.discover()
+        return [_joined(unless_failed(answers))]
 
     def _trace(self, batch: Shared, trace: Trace) -> None:
         """Rank 0 traces by itself, with their own variables, the share of the first rank that comes to harm."""

@@ -1,15 +1,16 @@
 """The driver of one process, or of one rank of several."""
 
 import contextlib
-from typing import Any, Callable, ContextManager, Optional, Sequence
+from typing import Any, Callable, ContextManager, List, Optional, Sequence
 
 import torch.distributed as dist
 
 from tfnan.backends.torch.distribute.cluster_run import ClusterRun, wrappers_of
-from tfnan.backends.torch.distribute.link import DONE, TAKE, Link, Rank, answer_of
+from tfnan.backends.torch.distribute.link import DONE, TAKE, Link, Rank, answer_of, result_of, sendable, unless_failed
 from tfnan.backends.torch.torch_run import SHARDED, TorchRun
 from tfnan.checks.state import Role
-from tfnan.monitor.driver import Driver, Outcome, Step, Take
+from tfnan.diagnosis.run import Position, raising
+from tfnan.monitor.driver import Driver, Outcome, OwnTurn, Step, Take
 from tfnan.monitor.error import DivergenceError
 from tfnan.monitor.local_monitor import LocalMonitor
 from tfnan.monitor.monitor import Setup, Steps
@@ -36,6 +37,7 @@ class ClusterDriver(Driver):
         run.id_check.replaces = not run.stepping.is_compiled  # a rank that raised would leave the others waiting
         self._local, self._rank, self._link = run, Rank(run), Link()
         self._cluster, self._published = ClusterRun(self._rank, self._link), 0
+        self._faults: List[Exception] = []  # of tfnan on this rank; rank 0 ends the guard for all
         setup.reporter.writes_files = not dist.get_rank()
         self._leader = LocalMonitor(self._cluster, setup)
         super().__init__(self._leader)
@@ -43,13 +45,16 @@ class ClusterDriver(Driver):
     def step(self, steps: Steps, take: Take, unguarded: Callable[[], Any]) -> Step:
         ((position, batch),) = steps
         self._rank.batches[position.step] = batch
-        with self._local.own_turn() as edited:
-            by_rank = self._link.gather(list(edited))
+        with OwnTurn(self._local, self._faults.append) as edited:
+            by_rank = self._link.gather(sendable(self._faults[0]) if self._faults else list(edited))
             if dist.get_rank():
                 return self._follow(take, unguarded)
-            self._cluster.discover()
-            self._cluster.edited = self._cluster.indices_of(by_rank)
+            self._tell(self._take_in, by_rank)
             return self._lead([(position, self._cluster.shared(batch, position.step))], take, unguarded)
+
+    def step_after_fault(self, error: Exception, unguarded: Callable[[], Any]) -> Any:
+        self._faults.append(error)
+        return self.step([(Position(-1), None)], lambda: (unguarded(), raising(error)), unguarded).outputs
 
     def check(self) -> Outcome:
         return Outcome.STOPPED if self.status.stopped else Outcome.TAKEN
@@ -61,6 +66,10 @@ class ClusterDriver(Driver):
         self.status.off = True
 
     abort = finish
+
+    def _take_in(self, edited_by_rank: List[Any]) -> None:
+        self._cluster.discover()
+        self._cluster.edited = self._cluster.indices_of(unless_failed(edited_by_rank))
 
     def _lead(self, steps: Steps, take: Take, unguarded: Callable[[], Any]) -> Step:
         def plainly() -> Any:
@@ -74,7 +83,7 @@ class ClusterDriver(Driver):
             trained = tuple(
                 at for at, each in enumerate(self._cluster.variables) if each.role.is_slot or each.role is Role.WEIGHT
             )
-            if step.outcome is Outcome.TAKEN and not self.status.off and not self._cluster.seems_finite(trained):
+            if step.outcome is Outcome.TAKEN and self._tell(self._cluster.seems_finite, trained) is False:
                 step = step._replace(outcome=super().check())
         except DivergenceError as error:
             self._end_step(Outcome.STOPPED, error)
@@ -95,7 +104,7 @@ class ClusterDriver(Driver):
                 break
             if method == TAKE:
                 outputs, results = take()
-                self._link.gather(results()[0])
+                self._link.gather(result_of(results))
             else:
                 self._link.gather(answer_of(self._rank, method, args))
         outcome, error, reports, status, alive = args
@@ -108,4 +117,4 @@ class ClusterDriver(Driver):
         return Step(outcome, outputs)
 
     def _forget_all_but(self, alive: Sequence[int]) -> None:
-        self._rank.batches = {number: self._rank.batches[number] for number in alive}
+        self._rank.batches = {} if self.status.off else {number: self._rank.batches[number] for number in alive}

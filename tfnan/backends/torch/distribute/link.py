@@ -6,7 +6,7 @@ import torch.distributed as dist
 
 from tfnan.backends.torch.torch_run import TorchRun
 from tfnan.diagnosis.batches import Features
-from tfnan.diagnosis.run import State, StepFailed, Tuning
+from tfnan.diagnosis.run import Results, State, StepFailed, Tuning
 
 DONE, TAKE = "done", "take"
 
@@ -62,4 +62,23 @@ def answer_of(rank: Rank, method: str, args: Sequence[Any]) -> Any:
     try:
         return getattr(rank, method)(*args)
     except Exception as error:
-        return RuntimeError(f"rank {dist.get_rank()}: {type(error).__name__}: {error}")
+        return sendable(error)
+
+
+def result_of(results: Results) -> Any:
+    """The answer to TAKE."""
+    try:
+        return results()[0]
+    except Exception as error:
+        return sendable(error)
+
+
+def sendable(error: Exception) -> Exception:
+    return RuntimeError(f"rank {dist.get_rank()}: {type(error).__name__}: {error}")
+
+
+def unless_failed(answers: List[Any]) -> List[Any]:
+    for each in answers:
+        if isinstance(each, Exception):
+            raise each
+    return answers
