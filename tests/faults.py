@@ -359,9 +359,13 @@ def nan_in_a_dict_beside_strings():
 def nan_in_a_sparse_feature():
     x, y = regression()
     x[np.abs(x) < 1], x[at(15, 4), 3] = 0, np.nan
-    model = keras.Sequential([keras.Input((WIDTH,), sparse=True), layers.Dense(1)])
+    model = keras.Sequential([keras.Input((WIDTH,), sparse=BACKEND != "torch"), layers.Dense(1)])
     model.compile("adam", "mse")
-    return model, dataset(tf.sparse.from_dense(x), y)
+    if tf:
+        return model, dataset(tf.sparse.from_dense(x), y)
+    from scipy.sparse import csr_matrix
+
+    return model, data(csr_matrix(x), y)
 
 
 @fault("bad-input", by_backend(tensorflow=7, jax=6, torch=6), (0,), "input")  # those two build with the first item

@@ -256,3 +256,11 @@ def test_a_fault_of_tfnan_leaves_a_healthy_run_alone(name, monkeypatch, caplog):
         fit(guarded, x, y, tfnan.NanGuard(), validation_split=0.1)
     np.testing.assert_equal(guarded.get_weights(), plain.get_weights())
     caplog.clear()
+
+
+@on_jax
+def test_a_sparse_feature_is_read_and_stored():
+    (model, arguments), guard = faults.fresh(faults.nan_in_a_sparse_feature), tfnan.NanGuard("stop")
+    model.fit(**arguments, verbose=0, callbacks=[guard])
+    assert guard.reports[0].records == (faults.at(15, 4),)
+    assert not tfnan.replay("tfnan-incidents", faults.fresh(faults.nan_in_a_sparse_feature)[0]).sound

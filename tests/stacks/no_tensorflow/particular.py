@@ -17,7 +17,6 @@ ON_NEITHER = {
     "stray_in_a_ragged_row": "only TensorFlow has ragged tensors",
     "nan_in_a_dict_beside_strings": "only TensorFlow has strings",
     "hashed_ids": "Keras's Hashing needs TensorFlow",
-    "nan_in_a_sparse_feature": "tfnan reads sparse features only on TensorFlow",
     "generator_yields_an_empty_batch": "Keras itself raises, for a loss that is no scalar",
     "replica_without_rows_in_a_mean": "only a strategy of TensorFlow leaves a replica without rows",
     "real_stray_among_harmless_padding": "the padding itself raises or gives NaN",

@@ -353,6 +353,30 @@ def test_the_private_names_of_pytorch():
     optimizer = torch.optim.SGD([nn.Parameter(torch.ones(1))])
     inner = [torch.optim.lr_scheduler.StepLR(optimizer, 1)]
     assert list(getattr(torch.optim.lr_scheduler.ChainedScheduler(inner), torch_internals.SCHEDULERS)) == inner
+    assert torch_internals.count_stored(torch.eye(3).to_sparse()) == 3
     assert torch_internals.original_of(torch.compile(radius)) is radius
     assert torch_internals.is_compiled(torch.compile(nn.Linear(1, 1))) and not torch_internals.is_compiled(nn.ReLU())
     assert torch_internals.norms([-torch.ones(3)])[0] == 3 and not torch_internals.is_disturbed()
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_feature_is_read_and_stored(layout):
+    def sparse_loop():
+        model = nn.Linear(4, 1).to(DEVICE)
+        optimizer = torch.optim.Adam(model.parameters())
+
+        def step(x, y):
+            assert x.layout is layout
+            optimizer.zero_grad()
+            loss = functional.mse_loss(torch.sparse.mm(x, model.weight.T), y)
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        return step, [model, optimizer]
+
+    x, y = data()
+    x[x.abs() < 1], x[7, 3, 2] = 0, torch.nan
+    report = report_of(*sparse_loop(), [each.to_sparse(layout=layout) for each in x], y)
+    assert (report.cause, report.step, report.rows) == ("bad-input", 7, (3,))
+    assert not tfnan.replay("tfnan-incidents", *sparse_loop()).sound

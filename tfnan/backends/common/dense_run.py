@@ -1,4 +1,4 @@
-"""The part of a Run that is the same wherever batches are dense tensors and state is in a `Store`."""
+"""The part of a Run that is the same wherever batches are tensors in containers and state is in a `Store`."""
 
 import abc
 import contextlib
@@ -70,7 +70,7 @@ class DenseRun(Run):
         return features.named(self.whole(batch), self._namer, self._arrays.is_feature)
 
     def features(self, batch: Batch) -> List[Features]:
-        return [{name: self._arrays.to_numpy(each) for name, each in self.tensors(batch).items()}]
+        return [{name: self._arrays.to_feature(each) for name, each in self.tensors(batch).items()}]
 
     def with_features(self, batch: Batch, content: List[Features]) -> Batch:
         return features.replaced(self.whole(batch), self._namer, self._arrays, content[0])

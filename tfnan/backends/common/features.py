@@ -1,10 +1,9 @@
-"""A batch of dense tensors in nested containers: its features by name, and its layout as JSON."""
+"""A batch of tensors in nested containers: its features by name, and its layout as JSON."""
 
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Sequence, Tuple
 
-import numpy as np
-
 from tfnan.backends import nested
+from tfnan.diagnosis.batches import Feature
 from tfnan.diagnosis.run import Batch, Untried
 
 Namer = Callable[[Batch], Mapping[str, Any]]  # the parts of a batch, under the names that the user knows
@@ -16,9 +15,9 @@ class Arrays(NamedTuple):
     """How to get at a framework's tensors."""
 
     is_feature: Callable[[Any], bool]
-    dtype_of: Callable[[Any], str]  # as numpy names it
-    to_numpy: Callable[[Any], np.ndarray]
-    like: Callable[[np.ndarray, Any], Any]  # a tensor of these values, with the dtype and the place of another
+    dtype_of: Callable[[Any], str]  # for an incident's layout
+    to_feature: Callable[[Any], Feature]
+    like: Callable[[Any, Any], Any]  # a tensor of this feature, with the dtype and the place of another
 
 
 def keras_parts(batch: Batch) -> Dict[str, Any]:

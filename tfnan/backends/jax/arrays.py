@@ -1,11 +1,14 @@
 """JAX's arrays as those that the diagnosis reads, and back."""
 
-from typing import Any
+from typing import Any, Mapping
 
 import jax
 import numpy as np
+from jax.experimental.sparse import BCOO
 
 from tfnan.backends.common.features import Arrays
+from tfnan.diagnosis import batches
+from tfnan.diagnosis.batches import Feature, Sparse
 
 
 def dtype_of(value: Any) -> str:
@@ -38,12 +41,42 @@ def to_array(array: np.ndarray, dtype: Any, placement: Any = None) -> Any:
     return jax.device_put(np.array(array, dtype), placement)
 
 
-def like(array: np.ndarray, other: Any) -> Any:
+def is_feature(value: Any) -> bool:
+    return isinstance(value, (jax.Array, np.ndarray)) or (isinstance(value, BCOO) and 0 < value.n_sparse == value.ndim)
+
+
+def values_of(feature: Any) -> Any:
+    return feature.data if isinstance(feature, BCOO) else feature
+
+
+def to_feature(value: Any) -> Feature:
+    if not isinstance(value, BCOO):
+        return to_numpy(value)
+    indices, shape = np.asarray(value.indices, np.int64), np.array(value.shape, np.int64)
+    used = (indices < shape).all(axis=1)  # the rest are padding
+    return Sparse(to_numpy(value.data)[used], indices[used], shape)
+
+
+def from_feature(feature: Any, dtype: Any) -> Any:
+    if not isinstance(feature, Sparse):
+        return to_array(feature, dtype)
+    parts = to_array(feature.values, dtype), to_array(feature.indices, np.int32)
+    return BCOO(parts, shape=tuple(feature.shape.tolist()))
+
+
+def stored_array(stored: Mapping[str, np.ndarray], name: str, dtype: str) -> Any:
+    """A feature of an incident."""
+    return from_feature(batches.from_arrays(dict(stored), name), dtype)
+
+
+def like(array: Any, other: Any) -> Any:
     """Rows that do not divide among the devices go to each of them."""
+    if isinstance(array, Sparse):
+        return from_feature(array, other.dtype)
     placement = placement_of(other)
     if isinstance(placement, jax.sharding.NamedSharding) and array.ndim and len(array) % placement.num_devices:
         placement = jax.sharding.NamedSharding(placement.mesh, jax.sharding.PartitionSpec())
     return np.array(array) if isinstance(other, np.ndarray) else to_array(array, other.dtype, placement)
 
 
-ARRAYS = Arrays(lambda value: isinstance(value, (jax.Array, np.ndarray)), dtype_of, to_numpy, like)
+ARRAYS = Arrays(is_feature, dtype_of, to_feature, like)

@@ -81,7 +81,7 @@ class JaxRun(DenseRun):
         return sum(getattr(each, "nbytes", 0) // (len(each) if isinstance(batch, Slice) else 1) for each in leaves)
 
     def rows_by_device(self, batch: Batch) -> Optional[List[int]]:
-        first = next(iter(jax.tree.leaves(self.whole(batch))), None)
+        first = next(iter(self.tensors(batch).values()), None)
         if not isinstance(first, jax.Array) or not first.size or not first.ndim:
             return None
         share = first.sharding.shard_shape(first.shape)[0]
@@ -94,7 +94,9 @@ class JaxRun(DenseRun):
         if shapes not in self._shapes:
             if len(self._shapes) >= _MOST_SHAPES:
                 self._shapes.clear()
-            self._shapes[shapes] = _Shape(rows_of(shapes), self._study(self.whole(batch)))
+            whole = self.whole(batch)
+            rows = rows_of([each.shape for each in jax.tree.leaves(whole, arrays.is_feature)])
+            self._shapes[shapes] = _Shape(rows, self._study(whole))
             self.may_look_up = any(each.id_check and each.id_check.has_lookups for each in self._shapes.values())
         return self._shapes[shapes]
 
@@ -211,7 +213,7 @@ class JaxRun(DenseRun):
         traced, indices = self._traced(batch), store.indices(mode)
         # The trace outlives the arrays of the state, which the next step consumes.
         given = [recorder.read(at, self.variables[at].name, np.array(store.value(at))) for at in indices]
-        names = {id(each): name for name, each in self.tensors(batch).items()}
+        names = {id(arrays.values_of(each)): name for name, each in self.tensors(batch).items()}
         leaves = [
             recorder.feature(names[id(each)], jnp.asarray(each)) if id(each) in names else recorder.tensor(each)
             for each in jax.tree.leaves(batch)

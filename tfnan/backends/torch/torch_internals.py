@@ -87,3 +87,7 @@ def is_compiled(thing: Any) -> bool:
 def is_disturbed() -> bool:
     """Whether this thread is within a backward pass, a dispatch mode or autocast."""
     return running_node() is not None or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_any_autocast_enabled()
+
+
+def count_stored(sparse: torch.Tensor) -> int:
+    return sparse._nnz()

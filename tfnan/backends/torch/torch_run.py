@@ -120,7 +120,7 @@ class TorchRun(DenseRun):
         return result._replace(bad_ids=bad_ids)
 
     def size_of(self, batch: Batch) -> int:
-        return sum(each.nbytes for each in self.tensors(batch).values())
+        return sum(map(arrays.bytes_of, self.tensors(batch).values()))
 
     def diagnosing(self) -> ContextManager[None]:
         return torch.inference_mode(False)

@@ -140,7 +140,7 @@ class _Jax(backend.Backend):
         return _RateAhead(optimizer, vectorized)
 
     def for_replay(self, stepper: Any, model: Any, layout: Any, stored: Mapping[str, np.ndarray]) -> Batch:
-        batch = features.rebuilt(layout, lambda name, dtype: arrays.to_array(stored[name], dtype))
+        batch = features.rebuilt(layout, functools.partial(arrays.stored_array, stored))
         name = stepper.run.stepping.mode
         keras_variables.build(model, batch, name)
         stepper.run.__init__(stepper.run.stepping, Store(model, name))  # with the variables that it has now

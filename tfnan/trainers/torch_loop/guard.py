@@ -19,6 +19,7 @@ from tfnan.backends.torch.distribute.drivers import driver_for
 from tfnan.backends.torch.store import Store
 from tfnan.backends.torch.tensorboard import writer_for
 from tfnan.backends.torch.torch_run import Stepping, TorchRun
+from tfnan.diagnosis.batches import Feature, Sparse, values_of
 from tfnan.diagnosis.run import Batch, Position, StepFailed
 from tfnan.monitor.driver import TAKEN, Driver, checking_saves
 from tfnan.monitor.monitor import Setup
@@ -164,13 +165,20 @@ def for_replay(
     run = run_of(step, state)
     batch = features.rebuilt(layout, functools.partial(arrays.stored_tensor, stored, run.store.device))
     before = run.read()
-    harmless: Any = {name: np.full(each.shape, each.is_floating_point()) for name, each in run.tensors(batch).items()}
+    harmless = {name: _harmless(each) for name, each in run.features(batch)[0].items()}
     for each in (run.with_features(batch, [harmless]), batch):
         with contextlib.suppress(StepFailed):
             run.step(each)
         run.write(before)
     run.store.shows_absent_as_zeros = True
     return run, batch
+
+
+def _harmless(feature: Feature) -> Feature:
+    """Ones for floats, and zeros for ids."""
+    values = values_of(feature)
+    filled = np.full(values.shape, values.dtype.kind == "f")
+    return feature._replace(values=filled) if isinstance(feature, Sparse) else filled
 
 
 def _flat(state: Any) -> List[Any]:
