@@ -168,6 +168,8 @@ def _operand(found: Diagnosis) -> Optional[operand.Operand]:
     trace, op_index, root = found.source.trace, found.source.op_index, found.source.root
     if not trace or op_index is None or not root or found.cause not in (*cause.IN_AN_OP, cause.COLLAPSE):
         return None
+    if root.source == taint.FOREIGN:  # the op's other operands have no part in it
+        return None
     return operand.follow(trace, op_index, origin.is_overflow(root))
 
 

@@ -223,6 +223,10 @@ class Run(abc.ABC):
         """Where devices share a batch that `features` gives as one."""
         return None
 
+    def unread_parts(self, batch: Batch) -> List[str]:
+        """The classes of the objects in `batch` that `features` cannot look into."""
+        return []
+
     def diagnosing(self) -> ContextManager[None]:
         """Around replays and traces, which the user's own instruments should not see."""
         return contextlib.nullcontext()

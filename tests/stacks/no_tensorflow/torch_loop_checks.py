@@ -380,3 +380,15 @@ def test_a_sparse_feature_is_read_and_stored(layout):
     report = report_of(*sparse_loop(), [each.to_sparse(layout=layout) for each in x], y)
     assert (report.cause, report.step, report.rows) == ("bad-input", 7, (3,))
     assert not tfnan.replay("tfnan-incidents", *sparse_loop()).sound
+
+
+def test_a_nan_in_an_object_that_cannot_be_read_is_not_blamed_on_a_weight():
+    class Batch:
+        def __init__(self, *parts):
+            self.parts = parts
+
+    (step, state), (x, y) = loop(nn.Tanh()), data()
+    x[7, 3, 2] = torch.nan
+    report = report_of(lambda batch: step(*batch.parts), state, list(map(Batch, x, y)))
+    assert report.step == 7 and not report.origin.confirmed and "dict or dataclass" in report.help
+    assert "cannot look into the step's Batch" in str(report) and "comes from" not in str(report)

@@ -75,6 +75,9 @@ class DenseRun(Run):
     def with_features(self, batch: Batch, content: List[Features]) -> Batch:
         return features.replaced(self.whole(batch), self._namer, self._arrays, content[0])
 
+    def unread_parts(self, batch: Batch) -> List[str]:
+        return features.unread(self.whole(batch), self._arrays.is_feature)
+
     def layout(self, batch: Batch) -> Any:
         return features.layout(self.whole(batch), self._namer, self._arrays)
 

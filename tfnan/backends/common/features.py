@@ -9,6 +9,7 @@ from tfnan.diagnosis.run import Batch, Untried
 Namer = Callable[[Batch], Mapping[str, Any]]  # the parts of a batch, under the names that the user knows
 
 _PARTS = ("x", "y", "sample_weight")
+_PLAIN = (type(None), bool, int, float, str)
 
 
 class Arrays(NamedTuple):
@@ -44,6 +45,13 @@ def named(batch: Batch, namer: Namer, is_feature: Callable[[Any], bool]) -> Dict
     return found
 
 
+def unread(batch: Batch, is_feature: Callable[[Any], bool]) -> List[str]:
+    """The classes of the parts that are neither features nor plain values."""
+    leaves: List[Any] = []
+    nested.copied(lambda _, leaf: leaves.append(leaf), batch)
+    return sorted({type(each).__name__ for each in leaves if not is_feature(each) and not isinstance(each, _PLAIN)})
+
+
 def replaced(batch: Batch, namer: Namer, arrays: Arrays, features: Mapping[str, Any]) -> Batch:
     """A batch like `batch` with this content."""
     new = {id(old): arrays.like(features[name], old) for name, old in named(batch, namer, arrays.is_feature).items()}
@@ -60,8 +68,7 @@ def layout(batch: Batch, namer: Namer, arrays: Arrays) -> Any:
             return {"dict": [[key, describe(item)] for key, item in value.items()]}
         if isinstance(value, (list, tuple)):
             return {"list" if isinstance(value, list) else "tuple": [describe(item) for item in value]}
-        is_plain = value is None or isinstance(value, (bool, int, float, str))
-        return {"value": value} if is_plain else {"missing": type(value).__name__}
+        return {"value": value} if isinstance(value, _PLAIN) else {"missing": type(value).__name__}
 
     return describe(batch)
 

@@ -244,7 +244,12 @@ def _op_fault(context: Context, found: Diagnosis, tried: Trials) -> Words:
     lead, guard, settings = operands.lead(context, found, tried), tried.remedy("guard-op"), tried.remedy("setting")
     if settings and not settings.verified:
         lead = lead._replace(fact=settings.details.get("help", "").partition(": ")[0] or lead.fact)
-    if lead.help and not unconfirmed:
+    is_foreign = found.source.root and found.source.root.source == taint.FOREIGN
+    unread = context.run.unread_parts(found.entry.batch) if is_foreign else []
+    if unread:
+        lead = operands.Lead(f"tfnan cannot look into the step's {' and '.join(unread)}, so the NaN may be in there")
+        advice = "give the step its tensors as arguments, or in a dict or dataclass, and a report can name the row"
+    elif lead.help and not unconfirmed:
         advice = lead.help
     elif guard and guard.tried and not guard.verified:
         advice = "a limit on the operand does not get the run through: change what makes the operand"
