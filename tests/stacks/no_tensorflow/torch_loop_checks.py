@@ -392,3 +392,59 @@ def test_a_nan_in_an_object_that_cannot_be_read_is_not_blamed_on_a_weight():
     report = report_of(lambda batch: step(*batch.parts), state, list(map(Batch, x, y)))
     assert report.step == 7 and not report.origin.confirmed and "dict or dataclass" in report.help
     assert "cannot look into the step's Batch" in str(report) and "comes from" not in str(report)
+
+
+class Root(torch.autograd.Function):
+    @staticmethod
+    def forward(context, h):
+        context.root = h.abs().sqrt()
+        return context.root.clone()
+
+    @staticmethod
+    def backward(context, upstream):
+        return upstream / (2 * context.root)
+
+
+FIRST_IS_INFINITE = 1 / torch.arange(6.0, device=DEVICE)
+
+
+def labels_of(h):
+    """All are ignored in a batch that is all zeros."""
+    return torch.full((len(h),), 1 if h.any() else -100, device=DEVICE)
+
+
+@pytest.mark.parametrize(
+    "term, claim",
+    [
+        (lambda h: functional.cross_entropy(h, labels_of(h)), "mean over no labels: every one is the ignore_index"),
+        (lambda h: functional.cross_entropy(h, labels_of(h).clamp(0), FIRST_IS_INFINITE), "weight of Inf"),
+        (lambda h: h[: 8 if h.any() else 1, 0].std(), "std of too few values"),
+        (lambda h: functional.kl_div(h, (h != 0).float() - 0.5, reduction="sum"), "takes the log of -0.5"),
+        (lambda h: torch.log10(h.square().mean()), "log of 0"),
+        (lambda h: torch.logit(h.sigmoid().round().mean()), "logit is undefined for 0"),
+        (lambda h: functional.layer_norm(h, [6], eps=0), "a normalization divides by a deviation"),
+        (lambda h: Root.apply(h).mean(), "division by zero, in a gradient that is written by hand"),
+    ],
+)
+def test_a_fault_inside_one_of_pytorchs_ops_is_named(term, claim):
+    x, y = data()
+    x[13] = 0
+    report = report_of(*loop(Apply(lambda h: h + term(h))), x, y)
+    assert report.step == 13 and claim in report.message
+
+
+@pytest.mark.parametrize("settings", [{"foreach": False}, {"foreach": True}, {"fused": True}])
+def test_an_epsilon_of_zero_is_found_in_the_optimizer(settings):
+    x, y = data()
+    x[..., 2] = 0
+    report = report_of(*loop(nn.Tanh(), eps=0, **settings), x, y)
+    assert (report.origin.phase, report.origin.variable) == ("update", "0.weight") and "epsilon" in report.help
+    assert settings.get("fused") or "division of 0 by 0, in the optimizer" in report.message
+
+
+def test_classes_are_not_said_to_start_at_one_where_an_earlier_batch_had_a_zero():
+    model = nn.Linear(4, 3).to(DEVICE)
+    labels = torch.ones(STEPS, 8, dtype=torch.int64, device=DEVICE)
+    labels[2, 0], labels[9, 4] = 0, 3
+    report = report_of(lambda x, y: functional.cross_entropy(model(x), y), [model], data()[0], labels)
+    assert (report.cause, report.step) == ("id-out-of-range", 9) and "one class more" in report.help

@@ -11,7 +11,7 @@ import torch
 
 from tfnan.backends.common.pure_ops import Kernel, Recorder, noise
 from tfnan.backends.torch import arrays, lookups, op_kinds, torch_internals
-from tfnan.backends.torch.kernels import Call
+from tfnan.backends.torch.kernels import Call, one_by_one
 from tfnan.backends.torch.op_sites import OpSites
 from tfnan.backends.torch.store import Store
 from tfnan.backends.torch.views import Views
@@ -73,6 +73,10 @@ class DispatchTracer(torch_internals.DispatchMode):
             self._assign_variables()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        apart = [] if "out" in (kwargs or ()) else one_by_one(op, args)
+        parts = [self.__torch_dispatch__(op, types, each, kwargs) for each in apart]
+        if parts:
+            return parts[0] and [made for part in parts for made in part]
         call = Call(op, args, kwargs or {})
         if call.name in ("detach", "alias") or any(getattr(each, "is_meta", False) for each in call.operands):
             return op(*args, **(kwargs or {}))

@@ -1,6 +1,7 @@
 """One call of a PyTorch op as a function of its operands, which changes none of them and can be called again."""
 
 import contextlib
+import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Call:
     """
 
     def __init__(self, op: Any, args: Sequence[Any], kwargs: Dict[str, Any]) -> None:
-        self.name = op.overloadpacket.__name__.rstrip("_")
+        self.name = re.sub(f"^{op_kinds.FOR_EACH}", "", op.overloadpacket.__name__).rstrip("_")
         self.draws = torch.Tag.nondeterministic_seeded in op.tags
         self.changes_only_shape = torch.Tag.inplace_view in op.tags
         self._op, self._count, self._keywords = op, len(args), list(kwargs)
@@ -107,6 +108,18 @@ class Call:
             yield
         finally:
             self._generator.set_state(now)
+
+
+def one_by_one(op: Any, args: Sequence[Any]) -> List[List[Any]]:
+    """For an op on lists of several tensors, as optimizers use on a GPU, the arguments of each tensor by itself."""
+    count = max((len(each) for each in args if isinstance(each, (list, tuple))), default=0)
+    if count < 2 or not op.overloadpacket.__name__.startswith(op_kinds.FOR_EACH):
+        return []
+
+    def has_one_for_each(value: Any) -> bool:
+        return isinstance(value, (list, tuple)) or getattr(value, "shape", None) == (count,)
+
+    return [[each[at : at + 1] if has_one_for_each(each) else each for each in args] for at in range(count)]
 
 
 def _is_operand(value: Any, takes_scalars: bool) -> bool:

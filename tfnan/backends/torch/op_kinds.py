@@ -30,9 +30,11 @@ _KINDS = {
     "clip_by_value": "clamp",
     "maximum": "clamp_min",
     "minimum": "clamp_max",
+    "log": "log2 log10",
+    kinds.NORMALIZATION: "native_layer_norm native_group_norm native_batch_norm _weight_norm_interface",
     "softmax": "_softmax",
     "log_softmax": "_log_softmax",
-    "euclidean_norm": "linalg_vector_norm norm std",
+    "euclidean_norm": "linalg_vector_norm norm",
     "cholesky": "linalg_cholesky_ex",
     "matrix_inverse": "linalg_inv_ex",
     "matrix_solve": "_linalg_solve_ex",
@@ -40,12 +42,14 @@ _KINDS = {
     "svd": "_linalg_svd",
     "self_adjoint_eig": "_linalg_eigh",
     "ctc_loss": "_ctc_loss _cudnn_ctc_loss",
+    kinds.MEAN_OVER_LABELS: "nll_loss_forward nll_loss2d_forward",
     kinds.SHAPE: "empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full",
 }
 
 WITH_SCALAR_OPERANDS = frozenset(("addition", "subtraction", "multiplication", "division", "floor_div", "mod", "pow"))
 OVERWRITES = frozenset(("copy", "fill", "zero", "bernoulli", "normal", "uniform", "random", "exponential"))
 BATCH_NORMS = frozenset(("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"))  # their schemas omit writes
+FOR_EACH = "_foreach_"  # begins the name of an op on lists of tensors
 LOSS_SCALE_TEST = "_amp_foreach_non_finite_check_and_unscale"
 
 

@@ -6,7 +6,13 @@ from typing import Callable, List, NamedTuple, Optional
 from tfnan.diagnosis.trace.edits import Clamp
 from tfnan.report.phrases import number
 
-_NAMES = {"pow": "pow|power", "acos": "acos|arccos", "asin": "asin|arcsin", "atanh": "atanh|arctanh"}
+_NAMES = {
+    "log": "log|log2|log10",
+    "pow": "pow|power",
+    "acos": "acos|arccos",
+    "asin": "asin|arcsin",
+    "atanh": "atanh|arctanh",
+}
 _MODULES = ("ops.", "keras.ops.", "K.", "tf.", "jnp.", "torch.")
 
 

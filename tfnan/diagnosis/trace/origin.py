@@ -49,6 +49,13 @@ def with_source(origin: Origin) -> Origin:
     return Origin(**{**vars(origin), "source": source or None})
 
 
+def is_written_by_hand(trace: Trace, op_index: int) -> bool:
+    """Whether an op is in a gradient of the user's own. Any other gradient op has the line of its forward op."""
+    site = trace.ops[op_index].site
+    forward = site if site.forward is None else trace.ops[site.forward].site
+    return bool(site.line) and (site.file, site.line) != (forward.file, forward.line)
+
+
 def is_overflow(root: Root) -> bool:
     """Whether the op had finite operands and a true result that is merely too large."""
     op, operands, sample = root.op_kind, root.operands, root.sample

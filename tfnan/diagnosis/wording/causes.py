@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from types import MappingProxyType
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional
 
@@ -14,13 +15,15 @@ from tfnan.diagnosis import bad_ids, batches, cause, labels, values
 from tfnan.diagnosis.context import Alarm, Context
 from tfnan.diagnosis.controls import DRAW
 from tfnan.diagnosis.results import Diagnosis, Trials
-from tfnan.diagnosis.run import name_of
+from tfnan.diagnosis.run import Batch, name_of
 from tfnan.diagnosis.trace import origin, sites, taint
 from tfnan.diagnosis.wording import evidence, operands, ops
 from tfnan.report import phrases
 from tfnan.report.phrases import number
+from tfnan.report.report import Origin
 
-_UNSCALED = 100.0
+_CALLS_AN_OPTIMIZER = re.compile(r"\.(step|apply|apply_gradients)\(")
+_UNSCALED, _BATCHES_FOR_A_ZERO = 100.0, 50
 _ALLOW_A_HIGHER_RATE = {"warmup": "a warmup", "clip": "gradient clipping"}
 _NOT_MEMORY = "memory is not the cause: a larger GPU or a smaller batch changes nothing here"
 
@@ -66,8 +69,21 @@ def _id_out_of_range(context: Context, found: Diagnosis, tried: Trials) -> Words
     ]
     details = {"feature": lookup.feature, **bad._asdict(), "bound": bound.size, "table": bound.name, "token": token}
     is_text = bound.kind == ids.TABLE and vocabulary and vocabulary.tokens  # a bare size may be of classes
-    advice = ids.story(bad.id, bound, low, high, vocabulary if is_text else None, is_sample=True)
+    lowest = _lowest_recorded(context, found, lookup.feature, low)
+    advice = ids.story(bad.id, bound, lowest, high, vocabulary if is_text else None, is_sample=True)
     return Words(ids.claim(bad.id, bound, feature), advice, facts, details)
+
+
+def _lowest_recorded(context: Context, found: Diagnosis, name: Optional[str], lowest: int) -> int:
+    """One batch may lack a 0 by chance. `lowest` is that of its ids, which may not be the feature's own values."""
+
+    def of(batch: Batch) -> float:
+        feature = batches.joined(context.run.features(batch)).get(name or "")
+        array = np.zeros(0) if feature is None else batches.values_of(feature)
+        return float(array.min()) if array.size and array.dtype.kind in "iuf" else math.inf
+
+    recent = [each.batch for each in context.entries[-_BATCHES_FOR_A_ZERO:] if each.batch is not None]
+    return 0 if lowest > 0 and of(found.entry.batch) == lowest and 0 in map(of, recent) else lowest
 
 
 def _bad_input(context: Context, found: Diagnosis, tried: Trials) -> Words:
@@ -274,6 +290,10 @@ def _in_an_op(found: Diagnosis) -> ops.Words:
         if root and trace and (root.source == taint.MASK or root.op_index != found.source.op_index):
             hider = trace.hidden_by.get(root.op_index)
             return ops.hidden(op_kind, root, overflowed, "" if hider is None else trace.ops[hider].kind)
+        if root and trace and origin.is_written_by_hand(trace, root.op_index):
+            kind = root.op_kind or ""
+            claim, advice = ops.too_large(kind, root, False) if overflowed else ops.undefined(kind, root, False)
+            return f"{claim}, in a gradient that is written by hand", advice
         return ops.singular(op_kind, evidence.operand_summaries(found), overflowed)
     if origin.is_overflow(root) if root else found.cause == cause.OVERFLOW:
         claim, advice = ops.too_large(
@@ -282,7 +302,12 @@ def _in_an_op(found: Diagnosis) -> ops.Words:
         return claim + (
             f", in the gradient of {ops.name(op_kind)}" if found.source.origin.phase == sites.BACKWARD else ""
         ), advice
-    return ops.undefined(op_kind, root, found.source.origin.phase == sites.UPDATE and not found.source.origin.line)
+    return ops.undefined(op_kind, root, _is_in_a_stock_optimizer(found.source.origin))
+
+
+def _is_in_a_stock_optimizer(place: Origin) -> bool:
+    """The user's own line, if there is one, only calls it."""
+    return place.phase == sites.UPDATE and (not place.line or bool(_CALLS_AN_OPTIMIZER.search(place.source or "")))
 
 
 def _not_reproduced(context: Context, found: Diagnosis, tried: Trials) -> Words:

@@ -31,6 +31,9 @@ def lead(context: Context, found: Diagnosis, tried: Trials) -> Lead:
     source, root = found.operand, found.source.root
     if not source or not root or (found.source.origin.phase == sites.UPDATE and not origin.is_overflow(root)):
         return Lead()
+    trace = found.source.trace
+    if ops.has_no_divisor(root) or (trace and origin.is_written_by_hand(trace, root.op_index)):
+        return Lead()
     if origin.is_overflow(root) and root.op_kind not in kinds.DIVISIONS:
         return _of_size(found, source)
     name = "divisor" if found.source.kind in kinds.DIVISIONS else "operand"
