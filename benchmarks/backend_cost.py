@@ -4,7 +4,10 @@
     KERAS_BACKEND=torch python benchmarks/backend_cost.py [mlp] [transformer] [loop-mlp] [loop-transformer]
 
 The variants take turns every few steps, so that a noisy machine slows them alike, and a second plain run shows what
-noise is left. Each Keras variant is a real `fit()` in a thread of its own. The times are sums, so snapshots count.
+noise is left. The times are sums, so snapshots count.
+
+Each Keras variant is a real `fit()` in a greenlet. A thread would get an OpenMP pool of its own, and with more pooled
+threads than cores a small PyTorch step takes twice as long, which hides the guard's cost.
 """
 
 import argparse
@@ -12,12 +15,12 @@ import contextlib
 import functools
 import importlib
 import random
-import threading
 import time
 import warnings
 
 import workloads  # isort: skip
 import keras
+from greenlet import greenlet
 
 import tfnan
 from tfnan.monitor import patches
@@ -48,28 +51,22 @@ def wait_for_device(model=None):
 
 
 class Turns(keras.callbacks.Callback):
-    """Call it to let its `fit()` take `steps` more steps. It returns the seconds that they took."""
+    """Pauses its `fit()` every `steps` steps, and gives the seconds that they took to the main greenlet."""
 
     def __init__(self, name, steps):
         super().__init__()
         self.name, self.steps, self.count, self.started = name, steps, 0, 0.0
-        self.go, self.paused, self.check = threading.Semaphore(0), threading.Semaphore(0), contextlib.ExitStack()
+        self.check = contextlib.ExitStack()
 
     def on_train_batch_begin(self, batch, logs=None):
         self.count += 1
         if self.count % self.steps == 0:
             wait_for_device(self._model)  # `self.model` would have Keras copy the state back
-            self.seconds = time.perf_counter() - self.started
+            seconds = time.perf_counter() - self.started
             self.check.close()
-            self.paused.release()
-            self.go.acquire()
+            greenlet.getcurrent().parent.switch(seconds)
             self.check.enter_context(own_check(self.name))
             self.started = time.perf_counter()
-
-    def __call__(self):
-        self.go.release()
-        self.paused.acquire()
-        return self.seconds
 
 
 def of_keras(build, make_data, rows, steps, rounds, name):
@@ -78,10 +75,10 @@ def of_keras(build, make_data, rows, steps, rounds, name):
     callbacks = [turns, tfnan.NanGuard()] if name in ("guarded", "own cost") else [turns]
     options = {"batch_size": rows, "verbose": 0, "callbacks": callbacks}
     data = make_data(rows * steps * (rounds + 5))
+    fit = greenlet(model.fit)
     with without_skipped_hooks() if name == "own cost" else contextlib.nullcontext():
-        threading.Thread(target=model.fit, args=data, kwargs=options, daemon=True).start()
-        turns.paused.acquire()
-    return turns
+        fit.switch(*data, **options)
+    return fit.switch
 
 
 def of_loop(is_transformer, make_data, rows, steps, rounds, name):
