@@ -13,6 +13,7 @@ threads than cores a small PyTorch step takes twice as long, which hides the gua
 import argparse
 import contextlib
 import functools
+import gc
 import importlib
 import random
 import time
@@ -130,10 +131,12 @@ def measure(workload):
     steps, rounds = sizes[-2:]
     variants = [name for name in VARIANTS if name != "own cost" or not workload.startswith("loop")]
     turns, seconds = {name: start(*sizes, name) for name in variants}, dict.fromkeys(variants, 0.0)
-    for number in range(rounds + 2):
+    for name in variants * 2:
+        turns[name]()
+    gc.collect()  # the imports have made a full collection due, which would fall on one variant by chance
+    for _ in range(rounds):
         for name in random.sample(variants, len(variants)):
-            taken = turns[name]()
-            seconds[name] += taken if number >= 2 else 0.0
+            seconds[name] += turns[name]()
     plain = (seconds["plain"] + seconds["plain again"]) / 2
     ratios = ", ".join(f"{name} {seconds[name] / plain:.3f}" for name in variants)
     print(f"{BACKEND} {workload} ({plain / (rounds * steps) * 1000:.2f} ms a step): {ratios}", flush=True)
